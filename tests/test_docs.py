@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 import exactgrad as eg
-from exactgrad.audit import bundled
+from exactgrad.goldens import bundled
 from exactgrad.ops.define import OPERATIONS
 from exactgrad_cli.main import main
 

@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from exactgrad.errors import FileError
-from exactgrad.files import check_writable, read_bytes, write_atomically
+from exactgrad.io.files import check_writable, read_bytes, write_atomically
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, links and pipes")
 

@@ -2,12 +2,11 @@
 
 import pytest
 
-from exactgrad.audit import bundled
-from exactgrad.audit.preparing import Given, load_subjects
-from exactgrad.audit.reading import read_golden
-from exactgrad.audit.verifying import verify
-from exactgrad.audit.writing import golden_bytes
 from exactgrad.backends.selection import BACKEND_NAMES
+from exactgrad.goldens import bundled
+from exactgrad.goldens.format import golden_bytes, read_golden
+from exactgrad.goldens.subjects import RunInputs, load_subjects
+from exactgrad.goldens.verify import verify
 from exactgrad.recipes import BUNDLED
 
 PAIRS = [
@@ -20,7 +19,7 @@ PAIRS = [
 
 @pytest.mark.parametrize(("name", "backend"), PAIRS, indirect=["backend"])
 def test_golden(name, backend):
-    (subject,) = load_subjects([str(bundled.path_of(name))], Given())
+    (subject,) = load_subjects([str(bundled.path_of(name))], RunInputs())
     verdict = verify(subject.golden, subject.run, backend)
     assert verdict.difference is None, "\n".join(verdict.difference.lines())
     assert verdict.backends == {backend}

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from exactgrad.audit import bundled
 from exactgrad.backends.numpy import NumpyKernels
+from exactgrad.goldens import bundled
 
 SCRIPTS = Path(__file__).resolve().parents[1] / ".ci" / "platforms"
 GOLDEN = "ops-linear"

@@ -15,7 +15,7 @@ SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]
 
 # A module imports only from its own layer and earlier ones. `torch` is the PyTorch bridge.
 LAYERS = [
-    "exactgrad exactgrad_golden errors scopes files",
+    "exactgrad exactgrad_golden errors scopes io",
     "softfloat",
     "backends formula",
     "observers tape",
@@ -25,10 +25,10 @@ LAYERS = [
     "models foreign",
     "torch",
     "recipes",
-    "audit",
+    "goldens checkpoints spotcheck prove diff reveal doctor torch_audit",
     "cluster teach",
     "bench",
-    "exactgrad_cli __main__ pytest_plugin",
+    "exactgrad_cli __main__",
 ]
 LAYER_OF = {part: rank for rank, parts in enumerate(LAYERS) for part in parts.split()}
 

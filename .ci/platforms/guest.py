@@ -16,13 +16,12 @@ from pathlib import Path
 
 import numpy as np
 
-from exactgrad.audit import bundled
-from exactgrad.audit.proofs import proving
-from exactgrad.audit.reading import read_golden
-from exactgrad.audit.recording import Recorder
-from exactgrad.audit.verifying import verify
-from exactgrad.audit.writing import golden_bytes
 from exactgrad.backends.selection import available_backends, use_backend
+from exactgrad.goldens import bundled
+from exactgrad.goldens.format import golden_bytes, read_golden
+from exactgrad.goldens.record import Recorder
+from exactgrad.goldens.verify import verify
+from exactgrad.prove import runner
 from exactgrad.recipes import BUNDLED
 from exactgrad.recipes.base import Bundled
 
@@ -113,8 +112,8 @@ def main(argv: list[str] | None = None) -> int:
             print(f"{time.monotonic() - start:5.1f} s  {item.name} on {backend}", flush=True)
 
     if options.prove and not faults:
-        certificate = proving.plan(options.prove, [b for b in same if b != "reference"], None)
-        proving.prove(certificate, options.out / "certificate.json", lambda op: print("proof", op))
+        certificate = runner.plan(options.prove, [b for b in same if b != "reference"], None)
+        runner.prove(certificate, options.out / "certificate.json", lambda op: print("proof", op))
         if certificate.counterexample:
             faults.append(str(certificate.counterexample))
         else:

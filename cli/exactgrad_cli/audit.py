@@ -18,7 +18,7 @@ from exactgrad_cli.options import (
     script_output,
     threads_option,
 )
-from exactgrad_cli.output import print_json, say, tell
+from exactgrad_cli.output import echo, print_json, report_line
 
 _STATUSES = {"same": SAME, "different": DIFFERENT, "error": COULD_NOT_CHECK}
 
@@ -47,25 +47,25 @@ def audit(
     difference is that operation's own, and none is inherited.
     """
     import exactgrad.torch  # noqa: F401  (first, to name the extra if PyTorch is missing)
-    from exactgrad.audit.pytorch.auditing import audit_script
-    from exactgrad.audit.pytorch.page import page_html
-    from exactgrad.audit.pytorch.reports import report_json, report_lines
     from exactgrad.backends.selection import use_backend
-    from exactgrad.files import check_writable, write_atomically
+    from exactgrad.io.files import check_writable, write_atomically
+    from exactgrad.torch_audit.audit import audit_script
+    from exactgrad.torch_audit.page import page_html
+    from exactgrad.torch_audit.report import report_json, report_lines
 
     if html is not None:
         check_writable(html, keep=[script])
     with use_backend(chosen_backend(backend)), script_output(), _status_line() as show:
         findings = audit_script(script, script_args() or [], steps, show)
     for line in report_lines(findings, every_row):
-        tell(line)
+        report_line(line)
     if html is not None:
         write_atomically(html, page_html(findings).encode())
-        tell(f"wrote {html}")
+        report_line(f"wrote {html}")
     report = report_json(findings)
     print_json(report)
     if report["error"]:
-        say(f"error: {report['error']}", err=True)
+        echo(f"error: {report['error']}", err=True)
     return INTERRUPTED if findings.ending == "interrupted" else _STATUSES[findings.status]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from exactgrad_cli.options import backend_option, chosen_backend, json_option
-from exactgrad_cli.output import print_json, tell
+from exactgrad_cli.output import print_json, report_line
 
 if TYPE_CHECKING:
     from exactgrad.bench.timing import Result
@@ -57,19 +57,19 @@ def bench(
     rows, not_run = [], {}
     with use_backend(backend):
         machine = describe_machine()
-        tell(machine)
-        tell(_ROW.format("work", "threads", "ours", "peer's", "ratio", "peer", "goal"))
+        report_line(machine)
+        report_line(_ROW.format("work", "threads", "ours", "peer's", "ratio", "peer", "goal"))
         for name in suites:
             try:
                 for result in run_suite(name, threads, rounds):
-                    tell(_row(result).rstrip())
+                    report_line(_row(result).rstrip())
                     verdict = {"ratio": result.ratio, "meets_goal": result.meets_goal}
                     rows.append(asdict(result) | verdict)
             except MissingDependencyError as error:
                 if names:
                     raise
                 not_run[name] = str(error)
-                tell(f"{name} not run: {error}")
+                report_line(f"{name} not run: {error}")
     print_json({"machine": machine, "backend": backend, "results": rows, "not_run": not_run})
 
 

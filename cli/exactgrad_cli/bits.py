@@ -5,7 +5,7 @@ import re
 import click
 
 from exactgrad_cli.options import json_option
-from exactgrad_cli.output import print_json, tell
+from exactgrad_cli.output import print_json, report_line
 
 
 # So that -0.1 and -inf are values.
@@ -36,5 +36,5 @@ def bits(words: tuple[str, ...], rounding: str) -> None:
             raise click.NoSuchOption(word[:40])
     report = bits_report(" ".join(words), rounding.strip().lower().replace("-", "_"))
     for line in bits_lines(report):
-        tell(line)
+        report_line(line)
     print_json(report)

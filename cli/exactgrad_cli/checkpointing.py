@@ -9,16 +9,16 @@ from typing import Any
 import click
 
 from exactgrad import softfloat as sf
-from exactgrad.audit.golden import Golden, Header
-from exactgrad.audit.recording import Progress, record
-from exactgrad.audit.resuming import ResumableRecorder
-from exactgrad.audit.runs import run_of
-from exactgrad.audit.snapshot_folders import SnapshotFolder, folder_beside
+from exactgrad.checkpoints.folder import CheckpointFolder, folder_beside
+from exactgrad.checkpoints.resume import ResumableRecorder
 from exactgrad.errors import FileError
-from exactgrad.files import check_writable
+from exactgrad.goldens.golden import Golden, Header
+from exactgrad.goldens.record import Progress, record
+from exactgrad.goldens.runs import run_of
+from exactgrad.io.files import check_writable
 from exactgrad.recipes.training import Training
 from exactgrad.teach.loss_curve import LossCurve
-from exactgrad_cli.output import say, tell
+from exactgrad_cli.output import echo, report_line
 
 
 class Checkpointing(ExitStack):
@@ -40,7 +40,7 @@ class Checkpointing(ExitStack):
                 "--checkpoints needs a folder, and --checkpoint-every or --resume"
             )
         given = [output for output in outputs if output]
-        self._folder = SnapshotFolder(path or folder_beside([*given, Path(text_path).name][0]))
+        self._folder = CheckpointFolder(path or folder_beside([*given, Path(text_path).name][0]))
         self._every, self._resume = every, resume
         self._recorder: ResumableRecorder | None = None
         self._damaged: list[str] = []
@@ -64,9 +64,9 @@ class Checkpointing(ExitStack):
         if self._resume:
             recorder.resume(self._warn)
             if step := recorder.start.step:
-                tell(f"resuming after step {step:,}, from {folder.path_of(step)}")
+                report_line(f"resuming after step {step:,}, from {folder.path_of(step)}")
             else:
-                tell(f"no checkpoint to resume from in {folder.path}; starting at step 1")
+                report_line(f"no checkpoint to resume from in {folder.path}; starting at step 1")
         if curve is not None:
             curve.losses.extend(map(sf.to_float, recorder.history.losses))
 
@@ -79,11 +79,11 @@ class Checkpointing(ExitStack):
             golden = self._recorder.record(self._every, progress)
         except KeyboardInterrupt:
             if advice := self._advice():
-                say(advice, err=True)
+                echo(advice, err=True)
             raise
         except FileError as error:
             raise FileError("; ".join(filter(None, [str(error), self._advice()]))) from error
-        tell(f"checkpoints are in {self._folder.path}")
+        report_line(f"checkpoints are in {self._folder.path}")
         return golden
 
     def report(self) -> dict[str, Any]:
@@ -101,4 +101,4 @@ class Checkpointing(ExitStack):
 
     def _warn(self, message: str) -> None:
         self._damaged.append(message)
-        say(f"warning: {message}", err=True)
+        echo(f"warning: {message}", err=True)

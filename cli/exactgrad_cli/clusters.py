@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from exactgrad_cli.options import THREADS_KEY
-from exactgrad_cli.output import say, tell
+from exactgrad_cli.output import echo, report_line
 
 if TYPE_CHECKING:
     from exactgrad.cluster.pool import Cluster
@@ -68,19 +68,21 @@ def chosen_cluster(backends: Sequence[str]) -> Iterator[Cluster | None]:
         backends,
         threads=threads,
         timeout=_noted("cluster_timeout"),
-        notify=lambda line: say(line, err=True),
+        notify=lambda line: echo(line, err=True),
     ) as cluster:
         yield cluster
 
 
 def cluster_report(cluster: Cluster | None, backends: Sequence[str] = ()) -> dict[str, Any]:
     """Tell who did how much, and give the same for a JSON report. `backends` were imposed."""
-    from exactgrad.audit.golden import counted
+    from exactgrad.io.text import counted
 
     if cluster is None:
         return {}
     report = cluster.report()
     for worker in report["workers"]:
         worker["backend"] = "+".join(backends) or worker["backend"]
-        tell(f"worker {worker['name']} on {worker['backend']}: {counted(worker['jobs'], 'job')}")
+        report_line(
+            f"worker {worker['name']} on {worker['backend']}: {counted(worker['jobs'], 'job')}"
+        )
     return {"cluster": report}

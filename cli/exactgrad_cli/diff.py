@@ -4,7 +4,7 @@ import click
 
 from exactgrad_cli.errors import DIFFERENT, SAME
 from exactgrad_cli.options import json_option
-from exactgrad_cli.output import harmless, print_json, tell
+from exactgrad_cli.output import print_json, printable, report_line
 from exactgrad_cli.progress import bar
 
 _LISTED = 10
@@ -42,19 +42,19 @@ def diff(
     A golden is a file or a bundled golden's name. A dump is a .npy, .npz or safetensors file of any
     size. Between floats of two widths, ULPs are those of the narrower.
     """
-    from exactgrad.audit.diffs.dumps import compare_dumps
-    from exactgrad.audit.diffs.goldens import compare_goldens
-    from exactgrad.audit.diffs.opening import opened
-    from exactgrad.audit.diffs.reports import report_json, report_lines
-    from exactgrad.audit.diffs.stored import Dump
-    from exactgrad.audit.golden import Golden
+    from exactgrad.diff.dumps import compare_dumps
+    from exactgrad.diff.goldens import compare_goldens
+    from exactgrad.diff.readers import opened
+    from exactgrad.diff.report import report_json, report_lines
+    from exactgrad.diff.stored import Dump
+    from exactgrad.goldens.golden import Golden
 
     with opened(a, long_double) as left, opened(b, long_double) as right:
         if isinstance(left, Dump) and isinstance(right, Dump):
             with bar(100) as draw:
 
                 def progress(name: str, done: int, total: int) -> None:
-                    draw(harmless(name[-40:]), 100 * done // total, "")
+                    draw(printable(name[-40:]), 100 * done // total, "")
 
                 dumps = compare_dumps(left, right, max_ulp, only, progress)
             lines = list(report_lines(dumps, None if list_all else _LISTED))
@@ -70,6 +70,6 @@ def diff(
                 f"{golden} is a golden and {dump} a dump; `exactgrad verify --dump` makes a dump"
             )
     for line in lines:
-        tell(line)
+        report_line(line)
     print_json({"status": report["status"], "a": a, "b": b} | report)
     return DIFFERENT if report["status"] == "different" else SAME

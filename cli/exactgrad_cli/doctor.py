@@ -9,11 +9,11 @@ import click
 
 from exactgrad_cli.errors import COULD_NOT_CHECK, DIFFERENT, SAME
 from exactgrad_cli.options import json_option, threads_option
-from exactgrad_cli.output import print_json, say, tell
+from exactgrad_cli.output import echo, print_json, report_line
 from exactgrad_cli.progress import bar
 
 if TYPE_CHECKING:
-    from exactgrad.audit.doctor import Finding
+    from exactgrad.doctor import Finding
 
 _STATUSES = {"same": SAME, "different": DIFFERENT, "error": COULD_NOT_CHECK}
 _VERDICTS = {
@@ -31,21 +31,21 @@ def doctor() -> int:
 
     For contrast it also measures how far numpy and PyTorch are from correct rounding.
     """
-    from exactgrad.audit.doctor import SLOW_STEPS, examine
+    from exactgrad.doctor import SLOW_STEPS, examine
 
     with bar(SLOW_STEPS) as draw:
         report = examine(lambda title, done: draw(title, done, ""))
     for label, lines in _sections(report):
         for index, line in enumerate(lines):
-            tell(f"{'' if index else label:16}{line}")
-    tell()
+            report_line(f"{'' if index else label:16}{line}")
+    report_line()
     for line in _contrast(report["contrast"]):
-        tell(line.rstrip())
-    tell()
-    tell(_VERDICTS[report["status"]])
+        report_line(line.rstrip())
+    report_line()
+    report_line(_VERDICTS[report["status"]])
     print_json(report)
     if "error" in report:
-        say(f"error: {report['error']}", err=True)
+        echo(f"error: {report['error']}", err=True)
     return _STATUSES[report["status"]]
 
 

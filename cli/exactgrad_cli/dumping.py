@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from exactgrad.audit.dumps import require_safetensors, write_dump
-from exactgrad.audit.golden import counted
-from exactgrad.audit.preparing import Subject
-from exactgrad.audit.stretches import Stretch
-from exactgrad.audit.verifying import Verdict
+from exactgrad.checkpoints.step_ranges import StepRange
 from exactgrad.errors import ArgumentError
-from exactgrad.files import PathLike, check_writable
+from exactgrad.goldens.dumps import require_safetensors, write_dump
+from exactgrad.goldens.subjects import Subject
+from exactgrad.goldens.verify import Verdict
+from exactgrad.io.files import PathLike, check_writable
+from exactgrad.io.text import counted
 
 
 class Dump:
@@ -20,7 +20,7 @@ class Dump:
         path: str,
         step: int | None,
         subjects: Sequence[Subject],
-        stretch: Stretch,
+        stretch: StepRange,
         keep: Sequence[PathLike],
     ) -> None:
         require_safetensors()

@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from exactgrad.errors import ExactGradError
-from exactgrad_cli.output import print_json, say, wants_json
+from exactgrad_cli.output import echo, print_json, wants_json
 
 SAME, DIFFERENT, COULD_NOT_CHECK = 0, 1, 2
 INTERRUPTED = 130
@@ -38,7 +38,7 @@ def exit_status(command: Callable[[], int | None]) -> int:
 
 
 def _report(message: str) -> int:
-    say(f"error: {message}", err=True)
+    echo(f"error: {message}", err=True)
     try:
         if wants_json():
             print_json({"status": "error", "error": message})

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from exactgrad.audit.preparing import Subject
-from exactgrad.audit.runs import TrainingRun
-from exactgrad.audit.snapshot_folders import SnapshotFolder, folder_beside
-from exactgrad.audit.snapshots import Snapshot
-from exactgrad.audit.stretches import Stretch, next_entry
+from exactgrad.checkpoints.folder import CheckpointFolder, folder_beside
+from exactgrad.checkpoints.format import Checkpoint
+from exactgrad.checkpoints.step_ranges import StepRange, next_entry
 from exactgrad.errors import FileError
+from exactgrad.goldens.runs import TrainingRun
+from exactgrad.goldens.subjects import Subject
 
 _RANGE = re.compile(r"\s*([0-9]{0,18})\s*:\s*([0-9]{0,18})\s*")
 
@@ -26,11 +26,13 @@ class Excerpt:
         self._golden = golden = subject.golden
         self._asked = asked = _parse(steps, golden.steps)
         end = next_entry(golden, asked.end).step
-        self._folder = SnapshotFolder(folder or folder_beside(subject.path))
+        self._folder = CheckpointFolder(folder or folder_beside(subject.path))
         start = self._start(subject) if asked.start else 0
-        self.stretch = Stretch(start, end)
+        self.stretch = StepRange(start, end)
         self.path: Path | None = self._folder.path_of(start) if start else None
-        self.snapshot: Snapshot | None = self._folder.read(start, golden.header) if start else None
+        self.snapshot: Checkpoint | None = (
+            self._folder.read(start, golden.header) if start else None
+        )
 
     def lines(self, is_same: bool) -> list[str]:
         (start, end), lines = self.stretch, []
@@ -71,11 +73,11 @@ class Excerpt:
         return max((step for step in steps if step <= after), default=0)
 
 
-def _parse(text: str, steps: int) -> Stretch:
+def _parse(text: str, steps: int) -> StepRange:
     found = _RANGE.fullmatch(text)
     if found is None:
         raise click.UsageError(f"--steps must be A:B, as in 100:200, not {text[:40]!r}")
     start, end = int(found[1] or 0), int(found[2] or steps)
     if start >= end:
         raise click.UsageError(f"--steps {start}:{end} is empty: A:B means steps A + 1 to B")
-    return Stretch(start, end)
+    return StepRange(start, end)

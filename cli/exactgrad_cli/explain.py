@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from exactgrad_cli.options import json_option
-from exactgrad_cli.output import print_json, tell
+from exactgrad_cli.output import print_json, report_line
 
 if TYPE_CHECKING:
     from exactgrad.teach.lessons import Lesson
@@ -63,7 +63,7 @@ def explain(words: tuple[str, ...], steps: bool, html_path: str | None) -> None:
         if html_path is None:
             _tell_all(_contents(lessons))
     if html_path is not None:
-        tell(f"Wrote {html_path}")
+        report_line(f"Wrote {html_path}")
     print_json(report)
 
 
@@ -94,4 +94,4 @@ def _tell_all(lines: Iterable[str]) -> None:
     encoding = getattr(sys.stdout, "encoding", None) or "ascii"
     has_signs = b"?" not in "Σ−ᵀ".encode(encoding, "replace")
     for line in lines:
-        tell(line if has_signs else line.translate(_IN_ASCII))
+        report_line(line if has_signs else line.translate(_IN_ASCII))

@@ -15,10 +15,10 @@ from exactgrad_cli.options import (
     order_option,
     threads_option,
 )
-from exactgrad_cli.output import PART_OF_PROSE, print_json, say, wants_json
+from exactgrad_cli.output import PART_OF_PROSE, echo, print_json, wants_json
 
 if TYPE_CHECKING:
-    from exactgrad.audit.checkpoints import Checkpoint
+    from exactgrad.goldens.pretrained import PretrainedModel
 
 
 @click.command()
@@ -51,7 +51,7 @@ def generate(
 
     Check the run anywhere with: exactgrad verify FILE --model MODEL
     """
-    from exactgrad.audit.checkpoints import Checkpoint
+    from exactgrad.goldens.pretrained import PretrainedModel
     from exactgrad.models.sampling import default_temperature
     from exactgrad.recipes import generating
     from exactgrad.recipes.examples import example_of, spell_ids
@@ -59,7 +59,7 @@ def generate(
 
     if (prompt is None) == (ids is None):
         raise click.UsageError("give either PROMPT or --ids")
-    backend, model = chosen_backend(backend), Checkpoint(model_name)
+    backend, model = chosen_backend(backend), PretrainedModel(model_name)
     run = PinnedRun(model, golden_path, backend, order)
     stop, context = model.config.eos_token_ids, model.config.max_position_embeddings
     # With no prompt, write as after the end of another text.
@@ -72,7 +72,7 @@ def generate(
         spell_ids(lead), spell_ids(stop), max_new_tokens, **given
     )
     if len(lead) > context:
-        say(f"note: the model sees the last {context:,} of {len(lead):,} tokens", err=True)
+        echo(f"note: the model sees the last {context:,} of {len(lead):,} tokens", err=True)
     printer = _Printer(model, prompt, lead)
     try:
         golden = run.compute(
@@ -83,7 +83,7 @@ def generate(
     finally:
         printer.finish()
     if golden_path is not None and not wants_json():
-        say(f"wrote {golden_path}", err=True)
+        echo(f"wrote {golden_path}", err=True)
     print_json(
         {
             "backend": backend,
@@ -100,7 +100,7 @@ def generate(
 class _Printer:
     """Shows the prompt with the first token, so that an error before it stands alone."""
 
-    def __init__(self, model: Checkpoint, prompt: str | None, lead: Sequence[int]) -> None:
+    def __init__(self, model: PretrainedModel, prompt: str | None, lead: Sequence[int]) -> None:
         from exactgrad.models.tokenizing import TextStream
 
         self.ids: list[int] = []
@@ -129,4 +129,4 @@ class _Printer:
 
     def _show(self, text: str) -> None:
         if not wants_json():
-            say(text.replace("\r\n", "\n"), keep=PART_OF_PROSE, end="")
+            echo(text.replace("\r\n", "\n"), keep=PART_OF_PROSE, end="")

@@ -7,7 +7,7 @@ import click
 
 from exactgrad_cli.errors import COULD_NOT_CHECK, DIFFERENT, SAME
 from exactgrad_cli.options import json_option, order_option, script_output
-from exactgrad_cli.output import print_json, tell
+from exactgrad_cli.output import print_json, report_line
 from exactgrad_cli.progress import bar
 
 
@@ -48,7 +48,7 @@ def gradcheck(target: str, typed: tuple[str, ...], positive: bool, seed: int, or
     from random import Random
 
     import exactgrad as eg
-    from exactgrad.audit.functions import guarded_function
+    from exactgrad.goldens.scripts import guarded_function
     from exactgrad.teach.inputs import DEFAULT_SHAPE, parse_input, random_input
     from exactgrad.teach.running import parameter_names
 
@@ -67,11 +67,11 @@ def gradcheck(target: str, typed: tuple[str, ...], positive: bool, seed: int, or
         names = parameter_names(f, len(inputs))
         with bar(sum(x.numel() for x in inputs)) as draw:
             check = eg.gradcheck(f, *inputs, progress=lambda done: draw("elements", done, ""))
-    tell(f"{target} at", [f"{n} = {_shown(x)}" for n, x in zip(names, inputs, strict=True)])
+    report_line(f"{target} at", [f"{n} = {_shown(x)}" for n, x in zip(names, inputs, strict=True)])
     for line in str(check).splitlines():
-        tell(line)
+        report_line(line)
     if check.verdict == "undefined" and not (typed or positive):
-        tell("Give inputs of your own, or try --positive.")
+        report_line("Give inputs of your own, or try --positive.")
     report = {"status": check.verdict, "function": target, "ok": check.ok, "max_ulp": check.max_ulp}
     elements = [asdict(element) for element in check.elements]
     print_json(for_json({**report, "notes": check.notes, "elements": elements}))

@@ -10,7 +10,7 @@ import click
 from exactgrad_cli.errors import COULD_NOT_CHECK, DIFFERENT, SAME
 from exactgrad_cli.gradcheck import SignedCommand, for_json
 from exactgrad_cli.options import json_option, order_option, script_output
-from exactgrad_cli.output import print_json, tell
+from exactgrad_cli.output import print_json, report_line
 from exactgrad_cli.progress import bar
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def identity(
     the examples. Exit status: 0 equal and the same bits, 1 not, 2 could not check.
     """
     import exactgrad as eg
-    from exactgrad.audit.functions import guarded_function, script_of
+    from exactgrad.goldens.scripts import guarded_function, script_of
     from exactgrad.teach.famous import EXAMPLES
     from exactgrad.teach.inputs import parse_shape
 
@@ -63,9 +63,9 @@ def identity(
             sampling["progress"] = lambda done: draw("trials", done, "")
             found = eg.teach.compare(left, right, shapes=shapes, gradient=gradient, **sampling)
     for side, text in zip(("left", "right"), texts, strict=True):
-        tell(f"{side:7}{'the gradient of ' * gradient}{text}")
+        report_line(f"{side:7}{'the gradient of ' * gradient}{text}")
     for line in str(found).splitlines():
-        tell(line)
+        report_line(line)
     status = (
         SAME if found else COULD_NOT_CHECK if found.same_bits and found.equal is None else DIFFERENT
     )
@@ -78,9 +78,11 @@ def _list_examples() -> int:
     from exactgrad.teach.famous import EXAMPLES
 
     for name, example in EXAMPLES.items():
-        tell(f"{name:18}{example.about}", [f"{'':18}{side}" for side in example[1:3]])
-    tell()
-    tell('Run one by name, or give your own: exactgrad identity "a * a - 1" "(a - 1) * (a + 1)"')
+        report_line(f"{name:18}{example.about}", [f"{'':18}{side}" for side in example[1:3]])
+    report_line()
+    report_line(
+        'Run one by name, or give your own: exactgrad identity "a * a - 1" "(a - 1) * (a + 1)"'
+    )
     print_json({"examples": {name: example._asdict() for name, example in EXAMPLES.items()}})
     return SAME
 

@@ -12,24 +12,24 @@ JSON_KEY = "exactgrad.json"
 PART_OF_PROSE = "\n\t\u00a0\u202f\u3000\u200c\u200d"
 
 
-def harmless(text: str, keep: str = "") -> str:
+def printable(text: str, keep: str = "") -> str:
     """Spell out what is not printable, as in a Python string."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
-def say(text: str = "", *, err: bool = False, keep: str = "", end: str = "\n") -> None:
+def echo(text: str = "", *, err: bool = False, keep: str = "", end: str = "\n") -> None:
     """One line, unless `keep` lets line ends through."""
     encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "ascii"
-    shown = harmless(text, keep).encode(encoding, "backslashreplace").decode(encoding)
+    shown = printable(text, keep).encode(encoding, "backslashreplace").decode(encoding)
     click.echo(shown + end, err=err, nl=False)
 
 
-def tell(text: str = "", details: Iterable[str] = ()) -> None:
+def report_line(text: str = "", details: Iterable[str] = ()) -> None:
     """Part of the report for people, which --json replaces."""
     if not wants_json():
-        say(text)
+        echo(text)
         for line in details:
-            say(f"  {line}")
+            echo(f"  {line}")
 
 
 def wants_json() -> bool:

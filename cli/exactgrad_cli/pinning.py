@@ -4,19 +4,18 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from exactgrad.audit.checkpoints import Checkpoint
-from exactgrad.audit.golden import GOLDEN, DataFile, Golden
-from exactgrad.audit.model_runs import model_header
-from exactgrad.audit.recording import record
-from exactgrad.audit.runs import run_of
-from exactgrad.audit.writing import write_golden
 from exactgrad.backends.selection import use_backend, use_order
+from exactgrad.goldens.format import write_golden
+from exactgrad.goldens.golden import GOLDEN, DataFile, Golden
+from exactgrad.goldens.pretrained import PretrainedModel, model_header
+from exactgrad.goldens.record import record
+from exactgrad.goldens.runs import run_of
 from exactgrad.models import LanguageModel
 from exactgrad.recipes.base import ModelRecipe, Step
 from exactgrad.recipes.examples import Example, check_range, example_of, parse_ids
 
 
-def example_from(model: Checkpoint, text: str | None, ids: str | None) -> Example:
+def example_from(model: PretrainedModel, text: str | None, ids: str | None) -> Example:
     """Of whichever the command line gave."""
     tokens = model.tokenizer().encode(os.fsencode(text or "")) if ids is None else parse_ids(ids)
     return check_range(example_of(tokens), model.config.vocab_size)
@@ -25,7 +24,7 @@ def example_from(model: Checkpoint, text: str | None, ids: str | None) -> Exampl
 class PinnedRun:
     def __init__(
         self,
-        model: Checkpoint,
+        model: PretrainedModel,
         path: str | None,
         backend: str,
         order: str,

@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
-from exactgrad_cli.output import harmless
+from exactgrad_cli.output import printable
 
 if TYPE_CHECKING:
-    from exactgrad.audit.golden import Entry
+    from exactgrad.goldens.golden import Entry
 
 # Called with the title, the steps done, and a remark.
 _Draw: TypeAlias = Callable[[str, int, str], None]
@@ -35,7 +35,7 @@ def step_bar(total: int, wanted: bool = True) -> Iterator[Callable[[str], Callab
                 remark = "" if entry.loss is None else f"loss {to_float(entry.loss):.4f}"
                 draw(title, entry.step, remark)
 
-            title = harmless(title)
+            title = printable(title)
             draw(title, 0, "")
             return advance
 

@@ -13,12 +13,12 @@ import click
 from exactgrad_cli.clusters import chosen_cluster, cluster_options, cluster_report, wants_cluster
 from exactgrad_cli.errors import COULD_NOT_CHECK, DIFFERENT, SAME
 from exactgrad_cli.options import chosen_backend, json_option, threads_option
-from exactgrad_cli.output import print_json, say, tell
+from exactgrad_cli.output import echo, print_json, report_line
 from exactgrad_cli.progress import bar
 
 if TYPE_CHECKING:
-    from exactgrad.audit.proofs.certificate import Certificate, Claim
     from exactgrad.cluster.pool import Cluster
+    from exactgrad.prove.certificate import Certificate, Claim
 
 _ROW = "{:<9} {:>14} {:>13} {:>12}  {}"
 _STATUSES = {"proved": SAME, "disproved": DIFFERENT, "incomplete": COULD_NOT_CHECK}
@@ -56,8 +56,8 @@ def prove(
     pow, maximum, minimum, compare, fma, unfused, sum, dot or matmul; with none, all are checked.
     The default is a quick pass. Run an interrupted command again, and it goes on where it stopped.
     """
-    from exactgrad.audit.proofs import proving
-    from exactgrad.audit.proofs.certificate import read_certificate
+    from exactgrad.prove import runner
+    from exactgrad.prove.certificate import read_certificate
 
     if show is not None:
         if (
@@ -75,11 +75,11 @@ def prove(
             _tell_claim(name, claim)
         return _conclude(certificate, show)
     slices = "00-FF" if exhaustive and slices is None else slices
-    chosen = None if slices is None else proving.parse_slices(slices)
-    planned = proving.plan(names, _fast_backends(backends), chosen)
+    chosen = None if slices is None else runner.parse_slices(slices)
+    planned = runner.plan(names, _fast_backends(backends), chosen)
     asked = [*(planned.claims if names else ()), *(planned.backends if backends else ())]
     path = _default_path(asked, chosen) if out is None else out
-    certificate = proving.resumed(planned, path)
+    certificate = runner.resumed(planned, path)
     _refuse_to_replace_a_sweep(certificate, path)
     with chosen_cluster(certificate.backends) as cluster:
         _run(certificate, path, pin, cluster)
@@ -108,9 +108,9 @@ def _default_path(names: Sequence[str], slices: Sequence[str] | None) -> str:
 
 def _refuse_to_replace_a_sweep(new: Certificate, path: str) -> None:
     """A sweep may have taken an hour, so only a run that repeats it takes its place."""
-    from exactgrad.audit.proofs.base import QUICK
-    from exactgrad.audit.proofs.certificate import read_certificate
     from exactgrad.errors import FileError
+    from exactgrad.prove.certificate import read_certificate
+    from exactgrad.prove.proof import QUICK
 
     if not os.path.isfile(path) or not os.path.getsize(path):
         return
@@ -129,15 +129,15 @@ def _refuse_to_replace_a_sweep(new: Certificate, path: str) -> None:
 
 
 def _run(certificate: Certificate, path: str, may_pin: bool, cluster: Cluster | None) -> None:
-    from exactgrad.audit.proofs import proving
     from exactgrad.cluster.proving import check_on
+    from exactgrad.prove import runner
 
-    check = partial(check_on, cluster) if cluster else proving.check_here
+    check = partial(check_on, cluster) if cluster else runner.check_here
     claims = certificate.claims
-    left = Counter(name for name, _ in proving.remaining(certificate))
+    left = Counter(name for name, _ in runner.remaining(certificate))
     total = sum(len(claim.pieces) for claim in claims.values())
     if left.total() < total:
-        tell(f"resuming {path}: {total - left.total():,} of {total:,} pieces are done")
+        report_line(f"resuming {path}: {total - left.total():,} of {total:,} pieces are done")
     _tell_heading(certificate)
     for name in (name for name in claims if not left[name]):
         _tell_claim(name, claims[name])
@@ -150,9 +150,9 @@ def _run(certificate: Certificate, path: str, may_pin: bool, cluster: Cluster | 
                 _tell_claim(name, claims[name])
 
         try:
-            proving.prove(certificate, path, on_piece, may_pin, check)
+            runner.prove(certificate, path, on_piece, may_pin, check)
         except KeyboardInterrupt:
-            say("run the same command again to go on from here", err=True)
+            echo("run the same command again to go on from here", err=True)
             raise
 
 
@@ -161,30 +161,32 @@ def _described(machine: Mapping[str, str]) -> str:
 
 
 def _tell_heading(certificate: Certificate) -> None:
-    tell(_described(certificate.machine))
-    tell(_ROW.format("operation", "cases", "by reference", "close calls", "digest"))
+    report_line(_described(certificate.machine))
+    report_line(_ROW.format("operation", "cases", "by reference", "close calls", "digest"))
 
 
 def _tell_claim(name: str, claim: Claim) -> None:
     tally = claim.tally
     counts = (f"{count:,}" for count in (tally.cases, tally.by_reference, tally.close_calls))
     state = f"{len(claim.done)} of {len(claim.pieces)} pieces"
-    tell(_ROW.format(name, *counts, tally.digest[:16] if claim.is_complete else state))
+    report_line(_ROW.format(name, *counts, tally.digest[:16] if claim.is_complete else state))
 
 
 def _conclude(certificate: Certificate, path: str, cluster: Cluster | None = None) -> int:
-    from exactgrad.audit.golden import counted
+    from exactgrad.io.text import counted
 
     workers = cluster_report(cluster, certificate.backends)
     for machine, pieces in certificate.shares:
         count = counted(sum(map(len, pieces.values())), "piece")
-        tell(f"{count} by workers with {_described(machine)}")
+        report_line(f"{count} by workers with {_described(machine)}")
     if certificate.counterexample:
-        tell(f"COUNTEREXAMPLE {certificate.counterexample}")
+        report_line(f"COUNTEREXAMPLE {certificate.counterexample}")
     elif certificate.status == "proved":
-        tell(f"no difference on {' and '.join(certificate.backends)}; digest {certificate.digest}")
+        report_line(
+            f"no difference on {' and '.join(certificate.backends)}; digest {certificate.digest}"
+        )
     else:
-        tell("this proof was not finished")
-    tell(f"certificate {path}")
+        report_line("this proof was not finished")
+    report_line(f"certificate {path}")
     print_json({**certificate.to_json(with_pieces=False), "certificate": path, **workers})
     return _STATUSES[certificate.status]

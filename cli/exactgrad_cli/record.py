@@ -14,7 +14,7 @@ from exactgrad_cli.options import (
     script_output,
     threads_option,
 )
-from exactgrad_cli.output import loss_report, print_json, tell
+from exactgrad_cli.output import loss_report, print_json, report_line
 
 
 @click.command(cls=ScriptCommand)
@@ -34,12 +34,13 @@ def record(
     With --torch a PyTorch script runs on exactgrad's arithmetic, and its updates are pinned too.
     Check it later with: exactgrad verify FILE --script SCRIPT.py
     """
-    from exactgrad.audit import recording
-    from exactgrad.audit.data import read_data
-    from exactgrad.audit.golden import GOLDEN, counted
-    from exactgrad.audit.scripts import SCRIPT, TORCH_SCRIPT, script_header, script_run
-    from exactgrad.audit.writing import write_golden
     from exactgrad.backends.selection import use_backend
+    from exactgrad.goldens import record as recording
+    from exactgrad.goldens.data_files import read_data
+    from exactgrad.goldens.format import write_golden
+    from exactgrad.goldens.golden import GOLDEN
+    from exactgrad.goldens.scripts import SCRIPT, TORCH_SCRIPT, script_header, script_run
+    from exactgrad.io.text import counted
 
     args, backend = script_args() or [], chosen_backend(backend)
     recipe = TORCH_SCRIPT if is_torch else SCRIPT
@@ -58,7 +59,7 @@ def record(
                 raise
             raise recording.NothingToPinError(f"{error} {hint}") from error
     write_golden(golden, path)
-    tell(f"pinned {counted(golden.steps, 'call')} of backward() in {path}")
-    tell(f"digest {golden.digest}")
+    report_line(f"pinned {counted(golden.steps, 'call')} of backward() in {path}")
+    report_line(f"digest {golden.digest}")
     last_loss = loss_report(golden.entries[-1].loss)
     print_json({"golden": path, "steps": golden.steps, **last_loss, "digest": golden.digest})

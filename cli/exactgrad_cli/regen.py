@@ -8,11 +8,11 @@ import click
 
 from exactgrad_cli.errors import DIFFERENT, SAME
 from exactgrad_cli.options import json_option, model_option, threads_option
-from exactgrad_cli.output import print_json, tell
+from exactgrad_cli.output import print_json, report_line
 from exactgrad_cli.progress import step_bar
 
 if TYPE_CHECKING:
-    from exactgrad.audit.checkpoints import Checkpoint
+    from exactgrad.goldens.pretrained import PretrainedModel
     from exactgrad.recipes.base import Bundled, Large
 
 
@@ -28,14 +28,14 @@ def regen(names: tuple[str, ...], check: bool, model: str | None) -> int:
     Each is computed by its tier's backend, and is not written if another backend disagrees.
     A golden of the large tier must be named, and its model too.
     """
-    from exactgrad.audit import bundled
-    from exactgrad.audit.checkpoints import Checkpoint
-    from exactgrad.audit.regenerating import require_model
-    from exactgrad.files import check_writable
+    from exactgrad.goldens import bundled
+    from exactgrad.goldens.pretrained import PretrainedModel
+    from exactgrad.goldens.regen import require_model
+    from exactgrad.io.files import check_writable
     from exactgrad.recipes import BUNDLED, LARGE
 
     items = {item.name: item for item in map(bundled.find, names)} or BUNDLED
-    checkpoint = None if model is None else Checkpoint(model)
+    checkpoint = None if model is None else PretrainedModel(model)
     large = [LARGE[name] for name in items if name in LARGE]
     if checkpoint and not large:
         raise click.UsageError(f"--model needs the name of a large golden: {', '.join(LARGE)}")
@@ -48,7 +48,7 @@ def regen(names: tuple[str, ...], check: bool, model: str | None) -> int:
     results = [_regenerate(item, checkpoint, check, width) for item in items.values()]
     orphans = [] if names else [path.name for path in bundled.orphans()]
     for orphan in orphans:
-        tell(f"orphaned   {orphan}: no recipe writes it; delete it or add it to the bundle")
+        report_line(f"orphaned   {orphan}: no recipe writes it; delete it or add it to the bundle")
     is_fine = not orphans and all(r["status"] in ("unchanged", "written") for r in results)
     status = "same" if is_fine else "different"
     print_json({"status": status, "results": results, "orphans": orphans})
@@ -56,11 +56,11 @@ def regen(names: tuple[str, ...], check: bool, model: str | None) -> int:
 
 
 def _regenerate(
-    item: Bundled | Large, model: Checkpoint | None, check: bool, width: int
+    item: Bundled | Large, model: PretrainedModel | None, check: bool, width: int
 ) -> dict[str, Any]:
-    from exactgrad.audit import bundled
-    from exactgrad.audit.regenerating import propose
-    from exactgrad.files import write_atomically
+    from exactgrad.goldens import bundled
+    from exactgrad.goldens.regen import propose
+    from exactgrad.io.files import write_atomically
 
     with step_bar(item.recipe.count_steps(item.settings)) as start:
         proposal = propose(item, lambda backend: start(f"{item.name} on {backend}"), model)
@@ -74,7 +74,7 @@ def _regenerate(
         write_atomically(bundled.path_of(item.name), proposal.data)
         status = "written"
     confirmed = " and ".join(proposal.confirmed_by) or "no other backend"
-    tell(
+    report_line(
         f"{status:9}  {item.name:{width}}  by {proposal.writer}, confirmed by {confirmed}",
         [*(proposal.objections or proposal.changes), *proposal.unavailable.values()],
     )

@@ -9,11 +9,11 @@ import click
 
 from exactgrad_cli.errors import COULD_NOT_CHECK, SAME
 from exactgrad_cli.options import json_option, script_output
-from exactgrad_cli.output import print_json, tell
+from exactgrad_cli.output import print_json, report_line
 from exactgrad_cli.progress import bar
 
 if TYPE_CHECKING:
-    from exactgrad.audit.reveal.revealing import Confirmed
+    from exactgrad.reveal.inference import Confirmed
 
 
 @click.command()
@@ -31,9 +31,12 @@ def reveal(target: str, n: int, order: str | None, dot_path: str | None, ascii_o
     FUNCTION is a dotted name, such as numpy.sum or torch.dot, or file.py:function. It takes one
     binary32 array (a sum) or two (a dot product). Exit status: 0 confirmed, 2 not.
     """
-    from exactgrad.audit.reveal import describing, drawing, revealing, targets
-    from exactgrad.audit.reveal.trials import TRIALS
-    from exactgrad.files import check_writable, write_atomically
+    from exactgrad.io.files import check_writable, write_atomically
+    from exactgrad.reveal import inference as revealing
+    from exactgrad.reveal import report as describing
+    from exactgrad.reveal import report as drawing
+    from exactgrad.reveal import targets
+    from exactgrad.reveal.probes import TRIALS
 
     if dot_path is not None:
         check_writable(dot_path, filter(None, [targets.script_of(target)]))
@@ -42,23 +45,23 @@ def reveal(target: str, n: int, order: str | None, dot_path: str | None, ascii_o
     kind = "dot product" if box.is_dot else "sum"
     report = {"function": target, "kind": kind, "terms": n, "calls": box.calls}
     if isinstance(found, revealing.Unconfirmed):
-        tell(f"NOT CONFIRMED: {target}, as a {kind} of {n:,} terms", [found.reason])
+        report_line(f"NOT CONFIRMED: {target}, as a {kind} of {n:,} terms", [found.reason])
         if dot_path is not None:
-            tell(f"There is no tree to write to {dot_path}.")
+            report_line(f"There is no tree to write to {dot_path}.")
         print_json({"status": "unconfirmed", **report, "reason": found.reason})
         return COULD_NOT_CHECK
     if dot_path is not None:
         write_atomically(dot_path, drawing.as_dot(found.model).encode())
-    tell(f"{target}, a {kind} of {n:,} terms")
-    tell()
+    report_line(f"{target}, a {kind} of {n:,} terms")
+    report_line()
     for line in drawing.draw(found.model, ascii_only or not _can_draw()):
-        tell(line)
-    tell()
+        report_line(line)
+    report_line()
     lines = describing.summary(found.model)
     lines["confirmed"] = f"this model gives the same bits on all {TRIALS} random inputs"
     lines["our order"] = _orders(found)
     for label, line in lines.items():
-        tell(f"{label:13}{line}")
+        report_line(f"{label:13}{line}")
     report |= {"trials": TRIALS, "orders": found.orders, **describing.as_data(found.model)}
     print_json({"status": "confirmed", **report})
     return SAME
@@ -73,7 +76,7 @@ def _can_draw() -> bool:
 
 
 def _orders(found: Confirmed) -> str:
-    from exactgrad.audit.reveal.model import SINGLE
+    from exactgrad.reveal.model import SINGLE
 
     if not found.orders:
         return "none gives these bits"

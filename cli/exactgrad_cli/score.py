@@ -14,11 +14,11 @@ from exactgrad_cli.options import (
     order_option,
     threads_option,
 )
-from exactgrad_cli.output import json_number, loss_report, print_json, tell
+from exactgrad_cli.output import json_number, loss_report, print_json, report_line
 from exactgrad_cli.progress import bar
 
 if TYPE_CHECKING:
-    from exactgrad.audit.golden import Entry
+    from exactgrad.goldens.golden import Entry
 
 
 @click.command()
@@ -59,9 +59,8 @@ def score(
 
     Check the run anywhere with: exactgrad verify FILE --model MODEL
     """
-    from exactgrad.audit.checkpoints import Checkpoint
-    from exactgrad.audit.golden import counted
-    from exactgrad.audit.model_runs import MAX_SPELLED_IDS, TOKENS, tokens_pin
+    from exactgrad.goldens.pretrained import MAX_SPELLED_IDS, TOKENS, PretrainedModel, tokens_pin
+    from exactgrad.io.text import counted
     from exactgrad.recipes import scoring
     from exactgrad.recipes.examples import spell
     from exactgrad_cli.pinning import PinnedRun, example_from
@@ -70,7 +69,7 @@ def score(
         raise click.UsageError("give exactly one of --text, --file and --ids")
     if form and path is None:
         raise click.UsageError("--format needs --file")
-    backend, model = chosen_backend(backend), Checkpoint(model_name)
+    backend, model = chosen_backend(backend), PretrainedModel(model_name)
     run = PinnedRun(model, golden_path, backend, order, keep=[path] if path else [])
     examples = (
         [example_from(model, text, ids)] if path is None else model.dataset(path).examples(form)
@@ -91,27 +90,29 @@ def score(
         )
     targets = sum(map(scoring.count_targets, windows))
     pieces = f"{counted(len(examples), 'sequence')} and {counted(len(windows), 'window')}"
-    tell(f"scored {targets:,} of {counted(tokens, 'token')} in {pieces} with {backend}")
+    report_line(f"scored {targets:,} of {counted(tokens, 'token')} in {pieces} with {backend}")
     results = _report(golden.entries[0])
     if golden_path is not None:
-        tell(f"wrote {golden_path}" + ("" if is_spelled else f"; verify needs --data {path}"))
+        report_line(
+            f"wrote {golden_path}" + ("" if is_spelled else f"; verify needs --data {path}")
+        )
     sizes = {"sequences": len(examples), "windows": len(windows), "tokens": tokens}
     print_json({"backend": backend, **sizes, "targets": targets, **results, "golden": golden_path})
 
 
 def _report(entry: Entry) -> dict[str, Any]:
     from exactgrad import softfloat as sf
-    from exactgrad.audit.digests import digest_of_group
-    from exactgrad.audit.golden import GRADIENTS, describe_bits
+    from exactgrad.goldens.chain import digest_of_group
+    from exactgrad.goldens.golden import GRADIENTS, describe_bits
 
     assert entry.loss is not None
     perplexity = sf.exp(entry.loss)
     report: dict[str, Any] = {**loss_report(entry.loss), "perplexity": json_number(perplexity)}
-    tell(f"loss {describe_bits(entry.loss)}")
-    tell(f"perplexity {sf.to_decimal(perplexity)}")
+    report_line(f"loss {describe_bits(entry.loss)}")
+    report_line(f"perplexity {sf.to_decimal(perplexity)}")
     if gradients := {pin.name: pin.digest for pin in entry.pins if pin.kind == GRADIENTS}:
         together = digest_of_group(gradients.values())
-        tell(f"gradients {together}", [f"{d[:16]}  {name}" for name, d in gradients.items()])
+        report_line(f"gradients {together}", [f"{d[:16]}  {name}" for name, d in gradients.items()])
         report |= {"gradients_digest": together, "gradients": gradients}
-    tell(f"digest {entry.digest}")
+    report_line(f"digest {entry.digest}")
     return report | {"digest": entry.digest}

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from exactgrad.files import PathLike
+from exactgrad.io.files import PathLike
 from exactgrad_cli.clusters import chosen_cluster, cluster_options, cluster_report, wants_cluster
 from exactgrad_cli.options import (
     backend_option,
@@ -21,11 +21,11 @@ from exactgrad_cli.options import (
 )
 from exactgrad_cli.output import (
     PART_OF_PROSE,
-    harmless,
+    echo,
     loss_report,
     print_json,
-    say,
-    tell,
+    printable,
+    report_line,
     wants_json,
 )
 from exactgrad_cli.progress import step_bar
@@ -112,10 +112,10 @@ def train(
     Check the run anywhere with: exactgrad verify FILE --data TEXT [--model MODEL]
     """
     from exactgrad import use_backend, use_order
-    from exactgrad.audit.data import read_data
-    from exactgrad.audit.golden import describe_bits
-    from exactgrad.audit.writing import write_golden
     from exactgrad.cluster.training import contributions_from
+    from exactgrad.goldens.data_files import read_data
+    from exactgrad.goldens.format import write_golden
+    from exactgrad.goldens.golden import describe_bits
     from exactgrad.recipes.training import MAX_SAMPLE_BYTES
     from exactgrad.teach.loss_curve import LossCurve
     from exactgrad_cli.checkpointing import Checkpointing
@@ -140,7 +140,7 @@ def train(
         if cluster := saving.enter_context(chosen_cluster(imposed)):
             run.spread = partial(contributions_from, cluster)
         parameters = sum(parameter.numel() for parameter in training.model.parameters())
-        tell(f"training {parameters:,} parameters on {training.size} with {backend}")
+        report_line(f"training {parameters:,} parameters on {training.size} with {backend}")
         start = time.perf_counter()
         with step_bar(training.settings.steps) as begin:
             progress = begin("training") if curve is None else curve.noting(begin("training"))
@@ -148,24 +148,26 @@ def train(
         seconds, first, last = time.perf_counter() - start, golden.entries[0], golden.entries[-1]
         for entry in {first.step: first, last.step: last}.values():
             assert entry.loss is not None
-            tell(f"step {entry.step:<{len(str(last.step))}}  loss {describe_bits(entry.loss)}")
-        tell(f"took {seconds:.1f} s")
+            report_line(
+                f"step {entry.step:<{len(str(last.step))}}  loss {describe_bits(entry.loss)}"
+            )
+        report_line(f"took {seconds:.1f} s")
         workers = cluster_report(cluster)
-        tell(f"digest {golden.digest}")
+        report_line(f"digest {golden.digest}")
         if golden_path is not None:
             write_golden(golden, golden_path)
-            tell(f"wrote {golden_path}")
+            report_line(f"wrote {golden_path}")
         if out is not None:
             training.save(out)
-            tell(f"wrote {out}")
+            report_line(f"wrote {out}")
         if curve is not None:
             action = "Training" if base is None else f"Fine-tuning {base}"
-            title = harmless(f"{action} on {Path(text_path).name}")
+            title = printable(f"{action} on {Path(text_path).name}")
             curve.write(title, "byte" if base is None else "token")
-            tell(f"wrote {plot}")
+            report_line(f"wrote {plot}")
         written = training.sample(sample, prompt)
     if sample and not wants_json():
-        say("sample:\n" + written.replace("\r\n", "\n"), keep=PART_OF_PROSE)
+        echo("sample:\n" + written.replace("\r\n", "\n"), keep=PART_OF_PROSE)
     print_json(
         {
             "backend": backend,
@@ -192,9 +194,9 @@ def _check_outputs(
     plot: str | None,
     extra_files: Sequence[str],
 ) -> None:
-    from exactgrad.audit.dumps import require_safetensors
-    from exactgrad.audit.golden import GOLDEN
-    from exactgrad.files import check_writable
+    from exactgrad.goldens.dumps import require_safetensors
+    from exactgrad.goldens.golden import GOLDEN
+    from exactgrad.io.files import check_writable
 
     paths = [path for path in (golden_path, plot) if path is not None]
     if out is not None:

@@ -7,12 +7,11 @@ from typing import Any
 import click
 
 from exactgrad import models
-from exactgrad.audit.checkpoints import Checkpoint
-from exactgrad.audit.data import fingerprint
-from exactgrad.audit.golden import Header
-from exactgrad.audit.model_runs import TEXT, TOKENS, model_header, tokens_pin
-from exactgrad.audit.runs import recipe_header
-from exactgrad.files import PathLike, read_bytes, write_atomically
+from exactgrad.goldens.data_files import fingerprint
+from exactgrad.goldens.golden import Header
+from exactgrad.goldens.pretrained import TEXT, TOKENS, PretrainedModel, model_header, tokens_pin
+from exactgrad.goldens.runs import recipe_header
+from exactgrad.io.files import PathLike, read_bytes, write_atomically
 from exactgrad.models.sources import is_safetensors
 from exactgrad.models.tokenizing import MAX_TOKENIZER_BYTES, TextStream
 from exactgrad.recipes.examples import example_of
@@ -51,7 +50,7 @@ class Finetuned:
     def __init__(self, options: dict[str, Any], text: bytes, name: str, out: str | None) -> None:
         for option in options.keys() - vars(FinetuneSettings()).keys():
             raise click.UsageError(f"--{option.replace('_', '-')} is set by the model of --from")
-        self._checkpoint = source = Checkpoint(name)
+        self._checkpoint = source = PretrainedModel(name)
         self._tokenizer_path = source.source.tokenizer_path
         if self._tokenizer_path and out and is_safetensors(out):
             raise click.UsageError("--out must be a folder, so that it can hold the tokenizer")

@@ -8,23 +8,23 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from exactgrad.audit import bundled
-from exactgrad.audit.golden import counted
-from exactgrad.audit.preparing import Given, Subject
-from exactgrad.audit.snapshot_folders import SnapshotFolder, folder_beside
-from exactgrad.audit.spots.checker import SpotChecker
-from exactgrad.audit.spots.choosing import SpotPlan
-from exactgrad.audit.stretches import Stretch, next_entry, verify_from
-from exactgrad.audit.verifying import REFERENCE_BUDGET, verify
 from exactgrad.backends.selection import BACKEND_NAMES, why_unavailable
-from exactgrad.cluster.verifying import Errand, Errands, Manner, Outcome
-from exactgrad.files import PathLike
+from exactgrad.checkpoints.folder import CheckpointFolder, folder_beside
+from exactgrad.checkpoints.step_ranges import StepRange, next_entry, verify_from
+from exactgrad.cluster.verifying import Outcome, VerifyJob, VerifyJobs, VerifyOptions
+from exactgrad.goldens import bundled
+from exactgrad.goldens.subjects import RunInputs, Subject
+from exactgrad.goldens.verify import REFERENCE_BUDGET, verify
+from exactgrad.io.files import PathLike
+from exactgrad.io.text import counted
+from exactgrad.spotcheck.checker import SpotChecker
+from exactgrad.spotcheck.plan import SpotPlan
 from exactgrad_cli.clusters import chosen_cluster, cluster_report
 from exactgrad_cli.dumping import Dump
 from exactgrad_cli.errors import DIFFERENT, SAME
 from exactgrad_cli.excerpting import Excerpt
 from exactgrad_cli.options import chosen_backend, script_output
-from exactgrad_cli.output import loss_report, print_json, say, tell
+from exactgrad_cli.output import echo, loss_report, print_json, report_line
 from exactgrad_cli.progress import step_bar
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Verification:
         else:
             self._backends = [chosen_backend(backend)]
         self._chosen_backends = [] if backend is None else self._backends
-        self._errands: Errands | None = None
+        self._errands: VerifyJobs | None = None
         self._may_skip = is_all or is_whole_bundle
         self._work: dict[str, int] = {}
         self._results: list[dict[str, Any]] = []
@@ -61,11 +61,13 @@ class Verification:
     def plan_dump(self, path: str, step: int | None, keep: Sequence[PathLike]) -> None:
         self._dump = Dump(path, step, self._subjects, self._stretch(self._subjects[0]), keep)
 
-    def run(self, given: Given, folder: str | None) -> int:
+    def run(self, given: RunInputs, folder: str | None) -> int:
         """The files and the checkpoints' folder are what a cluster's workers are sent."""
         with chosen_cluster(self._chosen_backends) as cluster:
             if self._spots:
-                tell(f"spot checks: --spot-check {self._spots.count} --seed {self._spots.seed}")
+                report_line(
+                    f"spot checks: --spot-check {self._spots.count} --seed {self._spots.seed}"
+                )
             for backend in self._backends:
                 skips = self._skips(backend, cluster)
                 if cluster:
@@ -91,18 +93,18 @@ class Verification:
         cluster: Cluster,
         subjects: list[Subject],
         backend: str,
-        given: Given,
+        given: RunInputs,
         folder: str | None,
-    ) -> Errands:
+    ) -> VerifyJobs:
         """A script stays here, with whatever it imports and reads."""
         errands = [
-            Errand(one, self._stretch(one), SnapshotFolder(folder or folder_beside(one.path)))
+            VerifyJob(one, self._stretch(one), CheckpointFolder(folder or folder_beside(one.path)))
             for one in subjects
             if not one.command
         ]
         chosen, dump = backend if self._chosen_backends else None, self._dump
-        manner = Manner(chosen, self._spots, bool(dump), dump.step if dump else None)
-        return Errands(cluster, errands, given, manner)
+        manner = VerifyOptions(chosen, self._spots, bool(dump), dump.step if dump else None)
+        return VerifyJobs(cluster, errands, given, manner)
 
     def _result(self, subject: Subject, backend: str, reason: str | None) -> dict[str, Any]:
         golden, tier = subject.golden, subject.bundled and subject.bundled.tier
@@ -145,12 +147,12 @@ class Verification:
             "stretch": excerpt and excerpt.as_json(not difference),
         }
 
-    def _stretch(self, subject: Subject) -> Stretch:
-        return self._excerpt.stretch if self._excerpt else Stretch(0, subject.golden.steps)
+    def _stretch(self, subject: Subject) -> StepRange:
+        return self._excerpt.stretch if self._excerpt else StepRange(0, subject.golden.steps)
 
     def _verify(self, subject: Subject, backend: str) -> Outcome:
         if subject.command and len(subject.command) > 1:
-            say(f"running {shlex.join(subject.command)}", err=True)
+            echo(f"running {shlex.join(subject.command)}", err=True)
         golden, (after, end) = subject.golden, self._stretch(subject)
         keep = self._dump.step if self._dump else None
         # A script draws on the terminal itself.
@@ -188,7 +190,7 @@ class Verification:
     ) -> None:
         width = max(len(other.name) for other in self._subjects)
         word = status.upper() if status == "different" else status
-        tell(f"{word:9}  {subject.name:{width}}  {backend:9}  {text}", details)
+        report_line(f"{word:9}  {subject.name:{width}}  {backend:9}  {text}", details)
 
     def _summarize(self, is_same: bool) -> None:
         if len(self._results) > 1:
@@ -197,8 +199,12 @@ class Verification:
                 counts = Counter(result["status"] for result in results)
                 tiers = {r["tier"]: None for r in results if r["tier"] and r["status"] != "skipped"}
                 where = f" (tiers: {', '.join(tiers)})" if tiers else ""
-                tell(f"{backend}: {', '.join(f'{n} {word}' for word, n in counts.items())}{where}")
+                report_line(
+                    f"{backend}: {', '.join(f'{n} {word}' for word, n in counts.items())}{where}"
+                )
         for backend, reason in self._unavailable.items():
-            tell(f"{backend}: not run, because {reason}")
+            report_line(f"{backend}: not run, because {reason}")
         if self._dump and not self._dump.saved:
-            tell("no dump: " + ("nothing differs" if is_same else "the run ended before that step"))
+            report_line(
+                "no dump: " + ("nothing differs" if is_same else "the run ended before that step")
+            )

@@ -62,10 +62,10 @@ def verify(
     On a mismatch the first step, tensor and node that differ are named.
     A script gets the arguments that it was recorded with, unless ARGS are given.
     """
-    from exactgrad.audit.checkpoints import Checkpoint
-    from exactgrad.audit.preparing import Given, load_subjects
-    from exactgrad.audit.snapshot_folders import SnapshotFolder, folder_beside
-    from exactgrad.audit.spots.choosing import SpotPlan, fresh_seed
+    from exactgrad.checkpoints.folder import CheckpointFolder, folder_beside
+    from exactgrad.goldens.pretrained import PretrainedModel
+    from exactgrad.goldens.subjects import RunInputs, load_subjects
+    from exactgrad.spotcheck.plan import SpotPlan, fresh_seed
     from exactgrad_cli.excerpting import Excerpt
     from exactgrad_cli.verification import Verification
 
@@ -77,8 +77,8 @@ def verify(
     args = script_args()
     if args is not None and script is None:
         goldens, args = (*goldens, *args), None
-    checkpoint = None if model is None else Checkpoint(model)
-    given = Given(data, script, args, checkpoint)
+    checkpoint = None if model is None else PretrainedModel(model)
+    given = RunInputs(data, script, args, checkpoint)
     subjects = load_subjects(goldens, given)
     if folder is not None and steps is None and not wants_cluster():
         raise click.UsageError("--checkpoints needs --steps A:B, --workers or --scheduler")
@@ -89,7 +89,7 @@ def verify(
     if dump is not None:
         inputs = [*data, *([script] if script else []), *(subject.path for subject in subjects)]
         for subject in subjects:
-            SnapshotFolder(folder or folder_beside(subject.path)).require_spared(dump)
+            CheckpointFolder(folder or folder_beside(subject.path)).require_spared(dump)
         inputs += [excerpt.path] if excerpt and excerpt.path else []
         verification.plan_dump(
             dump, dump_step, keep=[*inputs, *(checkpoint.paths if checkpoint else [])]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from exactgrad.errors import FileError
-from exactgrad.files import check_writable, read_bytes, write_atomically
+from exactgrad.io.files import check_writable, read_bytes, write_atomically
 
 MAX_ENTRIES = 4096
 _MAX_ENTRY_BYTES = 1 << 26

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from exactgrad.audit.machine import processor_name
+from exactgrad.backends.machine import processor_name
 from exactgrad.backends.selection import current_backend
 from exactgrad.backends.threads import using_threads
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import exactgrad
-from exactgrad.audit import bundled
-from exactgrad.audit.checking import Checker
-from exactgrad.audit.preparing import Given, load_subjects
 from exactgrad.backends.selection import use_backend
 from exactgrad.cluster.jobs import ClusterError
+from exactgrad.goldens import bundled
+from exactgrad.goldens.subjects import RunInputs, load_subjects
+from exactgrad.goldens.verify import Checker
 
 _GOLDENS = ("ops-elementwise", "ops-linear", "ops-rows")
 _LONG_SUMS = "ops-long-sums"  # seconds of the reference, whose sums have no special long form
@@ -47,7 +47,7 @@ def self_test(backends: Sequence[str]) -> None:
     for backend in backends:
         names = _GOLDENS if backend == "reference" else (*_GOLDENS, _LONG_SUMS)
         for name in names:
-            (subject,) = load_subjects([os.fspath(bundled.path_of(name))], Given())
+            (subject,) = load_subjects([os.fspath(bundled.path_of(name))], RunInputs())
             checker = Checker(subject.golden)
             with use_backend(backend):
                 checker.watcher.follow(subject.run, subject.golden.header.order)

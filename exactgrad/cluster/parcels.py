@@ -5,12 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from exactgrad.audit.checkpoints import Checkpoint
-from exactgrad.audit.data import read_data
-from exactgrad.audit.golden import Golden
-from exactgrad.audit.preparing import Given, Subject, subject_of
 from exactgrad.cluster.jobs import Shared
-from exactgrad.files import read_bytes
+from exactgrad.goldens.data_files import read_data
+from exactgrad.goldens.golden import Golden
+from exactgrad.goldens.pretrained import PretrainedModel
+from exactgrad.goldens.subjects import RunInputs, Subject, subject_of
+from exactgrad.io.files import read_bytes
 from exactgrad.models.sources import Source
 from exactgrad.recipes import MODEL_RECIPES
 
@@ -32,7 +32,7 @@ class _Model(NamedTuple):
     contents: Mapping[str, bytes]
 
 
-def parcel_of(subject: Subject, given: Given) -> Shared:
+def parcel_of(subject: Subject, given: RunInputs) -> Shared:
     """The worker holds the files against the golden's digests again."""
     header = subject.golden.header
     data = [read_data(path) for path in given.data] if header.data else []
@@ -40,7 +40,7 @@ def parcel_of(subject: Subject, given: Given) -> Shared:
     return Shared("subject", _unpacked, subject.name, subject.golden, data, model)
 
 
-def _packed(model: Checkpoint) -> _Model:
+def _packed(model: PretrainedModel) -> _Model:
     config, weights, tokenizer = model.source
     contents = {
         Path(path).name: read_bytes(path, _MAX_MODEL_FILE_BYTES, "model")
@@ -57,7 +57,7 @@ def _unpacked(name: str, golden: Golden, data: Sequence[bytes], model: _Model | 
     given_data = [root / file for file in files]
     if model:
         files |= model.contents
-        checkpoint = Checkpoint(model.name)
+        checkpoint = PretrainedModel(model.name)
         checkpoint.source = Source(
             root / model.config,
             tuple(root / file for file in model.weights),
@@ -65,4 +65,4 @@ def _unpacked(name: str, golden: Golden, data: Sequence[bytes], model: _Model | 
         )
     for file, contents in files.items():
         (root / file).write_bytes(contents)
-    return Unpacked(subject_of(golden, name, Given(given_data, model=checkpoint)), folder)
+    return Unpacked(subject_of(golden, name, RunInputs(given_data, model=checkpoint)), folder)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from exactgrad.audit.proofs.base import Counterexample
-from exactgrad.audit.proofs.proving import Checked, Piece, check_piece
 from exactgrad.cluster.jobs import Job
+from exactgrad.prove.proof import Counterexample
+from exactgrad.prove.runner import Checked, Piece, check_piece
 
 if TYPE_CHECKING:
     from exactgrad.cluster.pool import Cluster

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from exactgrad.audit.machine import machine_facts
+from exactgrad.backends.machine import machine_facts
 from exactgrad.backends.selection import default_backend_name, use_backend
 from exactgrad.cluster.admission import self_test
 from exactgrad.cluster.jobs import pack

@@ -6,40 +6,44 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from exactgrad.audit.preparing import Given, Subject
-from exactgrad.audit.recording import Progress
-from exactgrad.audit.runs import TrainingRun
-from exactgrad.audit.snapshot_folders import SnapshotFolder, require_same_run
-from exactgrad.audit.snapshots import MAX_SNAPSHOT_BYTES, DamagedSnapshotError, parse_snapshot
-from exactgrad.audit.spots.checker import SpotChecker
-from exactgrad.audit.spots.choosing import SpotPlan
-from exactgrad.audit.spots.report import SpotReport
-from exactgrad.audit.stretches import Stretch, covering_stretches, next_entry, verify_from
-from exactgrad.audit.verifying import Verdict
-from exactgrad.audit.watching import Seen
 from exactgrad.backends.arrays import to_host
 from exactgrad.backends.selection import current_backend
+from exactgrad.checkpoints.folder import CheckpointFolder, require_same_run
+from exactgrad.checkpoints.format import (
+    MAX_SNAPSHOT_BYTES,
+    DamagedCheckpointError,
+    parse_checkpoint,
+)
+from exactgrad.checkpoints.step_ranges import StepRange, covering_segments, next_entry, verify_from
 from exactgrad.cluster.jobs import ClusterError, Job
 from exactgrad.cluster.parcels import Unpacked, parcel_of
-from exactgrad.files import read_bytes
+from exactgrad.goldens.chain import StepRecord
+from exactgrad.goldens.record import Progress
+from exactgrad.goldens.runs import TrainingRun
+from exactgrad.goldens.subjects import RunInputs, Subject
+from exactgrad.goldens.verify import Verdict
+from exactgrad.io.files import read_bytes
+from exactgrad.spotcheck.checker import SpotChecker
+from exactgrad.spotcheck.plan import SpotPlan
+from exactgrad.spotcheck.report import SpotReport
 
 if TYPE_CHECKING:
     from exactgrad.cluster.pool import Cluster
 
 
-class Manner(NamedTuple):
+class VerifyOptions(NamedTuple):
     backend: str | None  # or each worker's own
     spots: SpotPlan | None = None
     wants_seen: bool = False
     keep_step: int | None = None
 
 
-class Errand(NamedTuple):
+class VerifyJob(NamedTuple):
     """`span` begins at a snapshot or at 0, and ends at an entry."""
 
     subject: Subject
-    span: Stretch
-    folder: SnapshotFolder
+    span: StepRange
+    folder: CheckpointFolder
 
 
 class Credit(NamedTuple):
@@ -55,15 +59,19 @@ class Outcome(NamedTuple):
     credits: Sequence[Credit] = ()  # none if this process computed
 
 
-class Errands:
+class VerifyJobs:
     """All are under way at once. Ask for their outcomes in order."""
 
     def __init__(
-        self, cluster: Cluster, errands: Sequence[Errand], given: Given, manner: Manner
+        self,
+        cluster: Cluster,
+        errands: Sequence[VerifyJob],
+        given: RunInputs,
+        manner: VerifyOptions,
     ) -> None:
         self._errands, self._given, self._manner = errands, given, manner
         self._turn = 0
-        self._asked: list[tuple[int, Stretch]] = []
+        self._asked: list[tuple[int, StepRange]] = []
         self._answers = enumerate(cluster.map(self._jobs()))
 
     def next_outcome(self, progress: Progress) -> Outcome:
@@ -104,22 +112,27 @@ class Errands:
                 yield Job(_verified, (stretch, path, saved, manner, is_last), (parcel,))
 
 
-def _stretches(errand: Errand) -> list[Stretch]:
+def _stretches(errand: VerifyJob) -> list[StepRange]:
     subject, span, folder = errand
     steps = folder.steps() if isinstance(subject.run, TrainingRun) else []
-    return covering_stretches(subject.golden, steps, span)
+    return covering_segments(subject.golden, steps, span)
 
 
 def _verified(
-    parcel: Unpacked, stretch: Stretch, path: str, saved: bytes, manner: Manner, is_last: bool
+    parcel: Unpacked,
+    stretch: StepRange,
+    path: str,
+    saved: bytes,
+    manner: VerifyOptions,
+    is_last: bool,
 ) -> tuple[Verdict, SpotReport | None]:
     """On a worker. `path` is only for messages."""
     golden, run, snapshot = parcel.subject.golden, parcel.subject.run, None
     if stretch.start:
-        snapshot = parse_snapshot(saved, path)
+        snapshot = parse_checkpoint(saved, path)
         require_same_run(snapshot.header, golden.header, f"the checkpoint {path}")
         if snapshot.step != stretch.start:
-            raise DamagedSnapshotError(f"the checkpoint {path} is that of step {snapshot.step:,}")
+            raise DamagedCheckpointError(f"the checkpoint {path} is that of step {snapshot.step:,}")
     spots = SpotChecker(manner.spots, stretch.start + 1) if manner.spots else None
     backend, watch = manner.backend or current_backend().name, spots.checking if spots else None
     verdict = verify_from(
@@ -129,7 +142,7 @@ def _verified(
     return replace(verdict, seen=seen and _on_host(seen)), spots.report if spots else None
 
 
-def _on_host(seen: Seen) -> Seen:
+def _on_host(seen: StepRecord) -> StepRecord:
     return seen._replace(
         tensors=[named._replace(array=to_host(named.array)) for named in seen.tensors],
         events=[event._replace(arrays=list(map(to_host, event.arrays))) for event in seen.events],

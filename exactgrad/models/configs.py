@@ -7,9 +7,9 @@ import numpy as np
 
 from exactgrad.backends.binary64 import nearest_float
 from exactgrad.errors import ArgumentError
+from exactgrad.io.options import Options, shown
 from exactgrad.models.gpt2 import GPT2Config
 from exactgrad.models.llama import Llama3Scaling, LlamaConfig
-from exactgrad.models.options import Options, shown
 
 _SSM_TYPE = "exactgrad_ssm"  # a type of its own, so that nothing takes it for a Llama
 _ARCHITECTURES = {

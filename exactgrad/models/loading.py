@@ -6,13 +6,13 @@ import numpy as np
 
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.errors import FileError
-from exactgrad.files import PathLike
+from exactgrad.io.files import PathLike
+from exactgrad.io.options import shown
+from exactgrad.io.safetensors import Stored, read_header
 from exactgrad.models.causal import LanguageModel
 from exactgrad.models.gpt2 import GPT2, GPT2Config
 from exactgrad.models.llama import Llama
-from exactgrad.models.options import shown
 from exactgrad.models.sources import Source, locate, read_config
-from exactgrad.models.weights import Stored, read_header
 from exactgrad.nn import Parameter
 from exactgrad.random import Generator
 from exactgrad.shapes import ShapeLike, checked_shape

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from exactgrad.errors import ArgumentTypeError, FileError, MissingDependencyError
-from exactgrad.files import PathLike, check_writable, write_atomically
+from exactgrad.io.files import PathLike, check_writable, write_atomically
 from exactgrad.models.configs import config_to_json
 from exactgrad.models.gpt2 import GPT2
 from exactgrad.models.llama import Llama

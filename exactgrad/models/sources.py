@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from exactgrad.errors import ArgumentError, ArgumentTypeError, FileError, MissingDependencyError
-from exactgrad.files import PathLike, read_bytes
+from exactgrad.io.files import PathLike, read_bytes
+from exactgrad.io.options import Options, parse_object, shown
+from exactgrad.io.safetensors import read_header
 from exactgrad.models.configs import config_from_json
 from exactgrad.models.gpt2 import GPT2Config
 from exactgrad.models.llama import LlamaConfig
-from exactgrad.models.options import Options, parse_object, shown
-from exactgrad.models.weights import read_header
 
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 MAX_JSON_BYTES = 64 << 20

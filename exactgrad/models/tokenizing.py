@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from exactgrad.errors import ArgumentError, FileError, MissingDependencyError
-from exactgrad.files import PathLike, read_bytes
+from exactgrad.io.files import PathLike, read_bytes
 
 BYTE_VOCABULARY = 256
 MAX_TOKENIZER_BYTES = 256 << 20

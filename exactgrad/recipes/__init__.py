@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from exactgrad.recipes import cases, checkpoints, foreign, runs
+from exactgrad.recipes import cases, foreign, runs
+from exactgrad.recipes import pretrained as checkpoints
 from exactgrad.recipes.base import Bundled, Large, ModelRecipe, Recipe, Step
 
 __all__ = ["BUNDLED", "RECIPES", "Bundled", "Recipe", "Step"]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from exactgrad.errors import ArgumentError, FileError
-from exactgrad.files import PathLike, read_bytes
+from exactgrad.io.files import PathLike, read_bytes
 from exactgrad.models.tokenizing import Tokenizer
 from exactgrad.ops.losses import IGNORED_ID
 from exactgrad.recipes.examples import Example, check_range, example_of

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from exactgrad import softfloat as sf
-from exactgrad.audit.golden import Entry
-from exactgrad.audit.recording import Progress
 from exactgrad.errors import ArgumentError, MissingDependencyError
-from exactgrad.files import PathLike, write_atomically
+from exactgrad.goldens.golden import Entry
+from exactgrad.goldens.record import Progress
+from exactgrad.io.files import PathLike, write_atomically
 
 MAX_POINTS = 2000
 # Each format, with the metadata to leave out so that one run always gives one file.

@@ -6,8 +6,8 @@ import pickle
 import numpy as np
 import pytest
 
-from exactgrad.audit.diffs.tally import UlpTally
-from exactgrad.audit.pytorch.deviation import Deviation
+from exactgrad.diff.statistics import UlpTally
+from exactgrad.torch_audit.deviation import Deviation
 
 
 def deviation_of(theirs, ours):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import exactgrad as eg
-from exactgrad.audit import recording, verifying
-from exactgrad.audit.reading import parse_golden
-from exactgrad.audit.runs import run_of
-from exactgrad.audit.writing import golden_bytes
+from exactgrad.goldens import record as recording
+from exactgrad.goldens import verify as verifying
+from exactgrad.goldens.format import golden_bytes, parse_golden
+from exactgrad.goldens.runs import run_of
 from exactgrad.recipes import Step
 from support.goldens import HEADER, RUN, good_value, plant_fault, second_opinion, tiny_golden
 

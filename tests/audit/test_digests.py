@@ -4,9 +4,9 @@ import struct
 import numpy as np
 import pytest
 
-from exactgrad.audit.digests import digest_of, digests_of
 from exactgrad.backends import threads
 from exactgrad.backends.selection import use_backend
+from exactgrad.goldens.chain import digest_of, digests_of
 from support.goldens import RUN, tiny_document
 
 

@@ -3,11 +3,10 @@ import re
 
 import pytest
 
-from exactgrad.audit.reading import parse_golden
-from exactgrad.audit.recording import record
-from exactgrad.audit.verifying import verify
-from exactgrad.audit.writing import golden_bytes
 from exactgrad.errors import FileError
+from exactgrad.goldens.format import golden_bytes, parse_golden
+from exactgrad.goldens.record import record
+from exactgrad.goldens.verify import verify
 from support.goldens import HEADER, RUN, tiny_document, tiny_golden
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from exactgrad import softfloat as sf
-from exactgrad.audit.proofs import arithmetic, oracle, pins, proving
-from exactgrad.audit.proofs.base import QUICK, SLICES
-from exactgrad.audit.proofs.certificate import read_certificate
-from exactgrad.audit.proofs.layouts import LAYOUTS
+from exactgrad.prove import arithmetic, oracle, runner
+from exactgrad.prove import sweeps as pins
+from exactgrad.prove.certificate import read_certificate
+from exactgrad.prove.proof import QUICK, SLICES
+from exactgrad.prove.sums import LAYOUTS
 from support.floats import assert_same_bits, moderate
 
 CERTIFICATES = sorted((Path(__file__).parents[2] / "docs" / "certificates").glob("*.json"))
@@ -67,7 +68,7 @@ def test_the_stored_certificates_cover_everything_and_agree_with_the_pins():
     certificates = list(map(read_certificate, CERTIFICATES))
     assert {certificate.status for certificate in certificates} == {"proved"}
     claims = {name: claim for one in certificates for name, claim in one.claims.items()}
-    assert set(claims) == set(proving.NAMES)
+    assert set(claims) == set(runner.NAMES)
     for name in oracle.NAMES:
         assert claims[name].tally.cases == 2**32
         digests = {piece: tally.digest for piece, tally in claims[name].done.items()}

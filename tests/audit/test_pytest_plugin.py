@@ -39,7 +39,7 @@ def run_pytest(folder, factor, *options):
         "-m",
         "pytest",
         "-p",
-        "exactgrad.audit.pytest_plugin",
+        "exactgrad.goldens.pytest_plugin",
         *options,
     ]
     env = os.environ | {"EXACTGRAD_BACKEND": "numpy", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -67,5 +67,5 @@ def test_the_fixture_writes_only_when_asked_and_then_checks(tmp_path):
 
 def test_the_plugin_is_installed_and_light(pytestconfig):
     assert pytestconfig.pluginmanager.has_plugin("exactgrad")
-    program = "import sys, exactgrad.audit.pytest_plugin; sys.exit('numpy' in sys.modules)"
+    program = "import sys, exactgrad.goldens.pytest_plugin; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

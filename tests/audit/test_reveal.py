@@ -6,10 +6,12 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from exactgrad.audit.reveal import describing, drawing, matching, revealing
-from exactgrad.audit.reveal.box import Box
-from exactgrad.audit.reveal.revealing import Confirmed, Unconfirmed, reveal
-from exactgrad.audit.reveal.targets import opened
+from exactgrad.reveal import inference
+from exactgrad.reveal import report as describing
+from exactgrad.reveal import report as drawing
+from exactgrad.reveal.inference import Confirmed, Unconfirmed, reveal
+from exactgrad.reveal.probes import Box
+from exactgrad.reveal.targets import opened
 from support import black_boxes
 
 BOXES = black_boxes.__file__
@@ -138,8 +140,7 @@ def test_a_near_miss_is_no_match_even_if_no_random_input_shows_it(target, monkey
     def ones(box, scale):
         return [(np.ones(box.n, np.float32),) * (1 + box.is_dot)]
 
-    for module in (matching, revealing):
-        monkeypatch.setattr(module, "trials", ones)
+    monkeypatch.setattr(inference, "trials", ones)
     assert revealed(target, 9).orders == []
 
 
@@ -171,13 +172,13 @@ def test_what_has_no_model_is_not_confirmed(target, reason):
 
 
 def test_the_replay_refuses_a_model_with_one_wrong_width(monkeypatch):
-    measure = revealing.Gauge.model
+    measure = inference.Gauge.model
 
     def spoiled(*args):
         model = measure(*args)
         return replace(model, widths=[*model.widths[:-5], 53, *model.widths[-4:]])
 
-    monkeypatch.setattr(revealing.Gauge, "model", spoiled)
+    monkeypatch.setattr(inference.Gauge, "model", spoiled)
     assert "suggest a tree" in revealed("numpy.sum", 30).reason
 
 

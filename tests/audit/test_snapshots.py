@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from exactgrad.audit import snapshots
-from exactgrad.audit.digests import digest_of
-from exactgrad.audit.snapshots import DamagedSnapshotError, parse_snapshot, snapshot_bytes
+from exactgrad.checkpoints import format as snapshots
+from exactgrad.checkpoints.format import DamagedCheckpointError, checkpoint_bytes, parse_checkpoint
 from exactgrad.errors import FileError
+from exactgrad.goldens.chain import digest_of
 from support.goldens import exactgrad
 from support.resumable import contents, saved, verify
 
@@ -45,14 +45,14 @@ def test_safetensors_reads_it_and_the_manuals_recipe_gives_the_goldens_digest():
 def test_a_flipped_bit_or_a_cut_anywhere_is_damage():
     for at in [*range(9), *range(9, len(DATA), 53)]:
         for data in (DATA[:at], DATA[:at] + bytes([DATA[at] ^ 1]) + DATA[at + 1 :]):
-            with pytest.raises(DamagedSnapshotError):
-                parse_snapshot(data, "x")
+            with pytest.raises(DamagedCheckpointError):
+                parse_checkpoint(data, "x")
 
 
 def test_a_newer_version_is_refused_rather_than_taken_for_damage(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(snapshots, "SNAPSHOT", snapshots.SNAPSHOT._replace(version=2))
-        newer = snapshot_bytes(parse_snapshot(DATA, "x"))
+        newer = checkpoint_bytes(parse_checkpoint(DATA, "x"))
     with pytest.raises(FileError, match="from a newer exactgrad") as caught:
-        parse_snapshot(newer, "x")
-    assert not isinstance(caught.value, DamagedSnapshotError)
+        parse_checkpoint(newer, "x")
+    assert not isinstance(caught.value, DamagedCheckpointError)

@@ -7,14 +7,15 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from exactgrad.audit.runs import Computed, run_of
-from exactgrad.audit.spots import formulas, sums
-from exactgrad.audit.spots.checker import SpotChecker
-from exactgrad.audit.spots.choosing import Dice, SpotPlan
-from exactgrad.audit.spots.report import Coverage
 from exactgrad.backends.selection import current_backend, use_backend
 from exactgrad.backends.spans import Spans, causal_rows
+from exactgrad.goldens.runs import Computed, run_of
 from exactgrad.recipes.training import TRAIN
+from exactgrad.spotcheck import primitives as formulas
+from exactgrad.spotcheck import primitives as sums
+from exactgrad.spotcheck.checker import SpotChecker
+from exactgrad.spotcheck.plan import Dice, SpotPlan
+from exactgrad.spotcheck.report import Coverage
 from support.goldens import TEXT, TINY
 from support.orders import FOREIGN_ORDERS
 from support.spots import spoil, spot_checked

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from exactgrad import softfloat as sf
-from exactgrad.audit.diffs.distances import coarser, gaps
-from exactgrad.audit.diffs.encodings import FLOAT32, FLOAT64, NUMPY_TYPES, SAFETENSORS_TYPES, Float
-from exactgrad.audit.diffs.tally import UlpTally
+from exactgrad.diff.distances import coarser, gaps
+from exactgrad.diff.encodings import FLOAT32, FLOAT64, NUMPY_TYPES, SAFETENSORS_TYPES, Float
+from exactgrad.diff.statistics import UlpTally
 from exactgrad.errors import ExactGradError
 from support.cpu_modes import cpu_mode
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from exactgrad.audit.digests import digest_of
-from exactgrad.audit.reading import read_golden
+from exactgrad.goldens.chain import digest_of
+from exactgrad.goldens.format import read_golden
 from support.goldens import SCRIPT, assert_refused, exactgrad
 
 MODEL = """\

@@ -1,7 +1,7 @@
 import pytest
 
-from exactgrad.audit.writing import write_golden
 from exactgrad.backends import threads
+from exactgrad.goldens.format import write_golden
 from support.goldens import SCRIPT, TEXT, tiny_golden
 
 

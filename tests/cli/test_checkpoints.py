@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 import exactgrad as eg
-from exactgrad.audit import bundled, model_runs
-from exactgrad.audit.digests import digest_of
-from exactgrad.audit.reading import read_golden
+from exactgrad.goldens import bundled
+from exactgrad.goldens import pretrained as model_runs
+from exactgrad.goldens.chain import digest_of
+from exactgrad.goldens.format import read_golden
 from exactgrad.recipes import LARGE, generating
 from exactgrad.recipes.base import Large
 from exactgrad.recipes.scoring import SCORE, ScoreSettings

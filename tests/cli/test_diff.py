@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from exactgrad.audit.diffs.dumps import compare_dumps
-from exactgrad.audit.diffs.encodings import native_long_double
-from exactgrad.audit.diffs.opening import opened
-from exactgrad.audit.recording import record
-from exactgrad.audit.writing import write_golden
 from exactgrad.backends.selection import use_backend
+from exactgrad.diff.dumps import compare_dumps
+from exactgrad.diff.encodings import native_long_double
+from exactgrad.diff.readers import opened
+from exactgrad.goldens.format import write_golden
+from exactgrad.goldens.record import record
 from support.goldens import (
     HEADER,
     RUN,

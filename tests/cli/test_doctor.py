@@ -8,7 +8,8 @@ import gmpy2
 import numpy as np
 import pytest
 
-from exactgrad.audit import contrast, doctor
+from exactgrad import doctor
+from exactgrad import doctor as contrast
 from exactgrad.backends import threads
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.backends.selection import BACKEND_NAMES

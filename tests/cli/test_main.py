@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from exactgrad import __version__
-from exactgrad.audit import preparing
+from exactgrad.goldens import subjects
 from support.goldens import TINY_OPTIONS, assert_refused, exactgrad
 
 
@@ -86,5 +86,5 @@ def test_no_failure_passes_for_a_verdict(monkeypatch, fault, status):
     def fail(*_):
         raise fault
 
-    monkeypatch.setattr(preparing, "load_subjects", fail)
+    monkeypatch.setattr(subjects, "load_subjects", fail)
     assert exactgrad("verify").exit_code == status

@@ -9,10 +9,11 @@ import sys
 import numpy as np
 import pytest
 
-from exactgrad.audit.proofs import oracle, pins, proving, sums, sweeps
 from exactgrad.backends import numpy as numpy_backend
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.backends.threads import get_num_threads
+from exactgrad.prove import oracle, runner, sums, sweeps
+from exactgrad.prove import sweeps as pins
 from exactgrad_cli.prove import prove as command
 from support.goldens import assert_refused, exactgrad
 
@@ -44,7 +45,7 @@ def test_the_quick_pass_holds_and_its_results_are_those_of_every_machine(folder)
     result = exactgrad("prove", "--json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["status"]) == (0, "proved")
-    assert [claim["name"] for claim in report["operations"]] == list(proving.NAMES)
+    assert [claim["name"] for claim in report["operations"]] == list(runner.NAMES)
     assert report["digest"] == "39c2d8b0c8ebe1bf8a9bd3c495f51d9ace1c1091d876305c0b8dafcb5710d4ac"
     shown = exactgrad("prove", "--show", "certificate-quick.json", "--json")
     assert json.loads(shown.stdout) == report
@@ -52,7 +53,7 @@ def test_the_quick_pass_holds_and_its_results_are_those_of_every_machine(folder)
 
 def test_the_help_lists_every_operation():
     listed = command.help.replace(",", " ").replace(";", " ").split()
-    assert set(proving.NAMES) <= set(listed)
+    assert set(runner.NAMES) <= set(listed)
 
 
 def test_a_contraction_is_caught(folder, monkeypatch):
@@ -125,7 +126,7 @@ def test_a_wrong_reference_is_caught_on_a_close_call(folder, monkeypatch):
 
     log = reference._OPERATIONS["log"]
     monkeypatch.setitem(reference._OPERATIONS, "log", lambda x: log(x) + (x == 0x41178FEB))
-    with pytest.raises(proving.DisprovedError, match=r"log of 41178FEB.*reference gives 400FE5E8"):
+    with pytest.raises(runner.DisprovedError, match=r"log of 41178FEB.*reference gives 400FE5E8"):
         sweeps.Sweep("log").check("41", [])
 
 

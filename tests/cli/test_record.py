@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from exactgrad.audit.scripts import script_run
+from exactgrad.goldens.scripts import script_run
 from support.goldens import SCRIPT, assert_refused, exactgrad, good_value, plant_fault
 
 
@@ -126,7 +126,7 @@ def test_the_script_is_never_overwritten():
 
 def test_without_pytorch_the_extra_is_named(monkeypatch):
     for name in [
-        n for n in sys.modules if n.startswith(("exactgrad.torch", "exactgrad.audit.pyto"))
+        n for n in sys.modules if n.startswith(("exactgrad.torch", "exactgrad.torch_audit"))
     ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "torch", None)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from exactgrad.audit import bundled
+from exactgrad.goldens import bundled
 from exactgrad.recipes import BUNDLED, Bundled
 from exactgrad.recipes.training import TRAIN
 from support.goldens import RUN, TINY, assert_refused, exactgrad, good_value, plant_fault

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import exactgrad as eg
-from exactgrad.audit import recording
-from exactgrad.audit.snapshot_folders import SnapshotFolder
+from exactgrad.checkpoints.folder import CheckpointFolder
 from exactgrad.errors import FileError
+from exactgrad.goldens import record as recording
 from exactgrad.recipes.training import Training
 from support.goldens import assert_refused, exactgrad, second_opinion
 from support.resumable import SAVING, TRAINING, contents, flip, saved, train
@@ -65,7 +65,7 @@ def test_a_process_killed_again_and_again_ends_with_the_same_bytes():
         flags = ["--resume"] if attempt else []
         doomed = subprocess.run([sys.executable, "-c", DOOMED, str(syncs), *command, *flags])
         assert doomed.returncode == -signal.SIGKILL
-        assert SnapshotFolder("run.checkpoints").steps() == steps
+        assert CheckpointFolder("run.checkpoints").steps() == steps
     assert resume("--out=m.safetensors")["damaged_checkpoints"] == []
     assert_as_if_never_stopped("--out=plain.safetensors")
     assert Path("m.safetensors").read_bytes() == Path("plain.safetensors").read_bytes()
@@ -123,7 +123,7 @@ def test_another_runs_checkpoints_are_neither_used_nor_touched():
         ("--order=sequential", 'order "runs", not "sequential"'),
     ]:
         assert_refused(train(*SAVING, "--resume", change), cause)
-    with SnapshotFolder("run.checkpoints").claimed():
+    with CheckpointFolder("run.checkpoints").claimed():
         assert_refused(train(*SAVING, "--resume"), "another run is using")
     Path("text.txt").write_text("quite another text")
     assert_refused(train(*SAVING, "--resume"), "another text")
@@ -166,7 +166,7 @@ def test_a_history_copied_as_text_reads_like_a_clean_one(respell, monkeypatch):
     intruders, sound = [], Training.batch
 
     def batch(self, number):
-        with suppress(FileError), SnapshotFolder("run.checkpoints").claimed():
+        with suppress(FileError), CheckpointFolder("run.checkpoints").claimed():
             intruders.append(number)
         return sound(self, number)
 

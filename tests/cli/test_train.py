@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 from safetensors.numpy import load_file
 
-from exactgrad.audit.digests import digest_of
+from exactgrad.goldens.chain import digest_of
 from exactgrad.recipes.training import TextTraining, TrainSettings
 from exactgrad_cli.train import train as command
 from support.goldens import TINY_OPTIONS, assert_refused, exactgrad, tiny_golden

@@ -7,7 +7,7 @@ import pytest
 
 import exactgrad as eg
 from exactgrad import softfloat as sf
-from exactgrad.audit import recording
+from exactgrad.goldens import record as recording
 from exactgrad.teach import loss_curve
 from support.goldens import TEXT, TINY_OPTIONS, assert_refused, exactgrad, tiny_golden
 from support.tiny_models import tiny_model

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from exactgrad.audit import recording
-from exactgrad.audit.reading import read_golden
-from exactgrad.audit.runs import TrainingRun
-from exactgrad.audit.snapshots import read_snapshot, snapshot_bytes
-from exactgrad.audit.stretches import Stretch, covering_stretches
+from exactgrad.checkpoints.format import checkpoint_bytes, read_checkpoint
+from exactgrad.checkpoints.step_ranges import StepRange, covering_segments
+from exactgrad.goldens import record as recording
+from exactgrad.goldens.format import read_golden
+from exactgrad.goldens.runs import TrainingRun
 from exactgrad.recipes.training import TextTraining, Training
 from support.goldens import TEXT, TINY, assert_refused, exactgrad, good_value, plant_fault
 from support.resumable import SAVING, flip, saved, train, verify
@@ -39,9 +39,9 @@ def result_of(steps, *args, status=0):
 
 def forge(step):
     """Change a weight, and mend every digest in the file."""
-    snapshot = read_snapshot(saved(step))
+    snapshot = read_checkpoint(saved(step))
     state = {**snapshot.state, NORM: -snapshot.state[NORM]}
-    saved(step).write_bytes(snapshot_bytes(replace(snapshot, state=state)))
+    saved(step).write_bytes(checkpoint_bytes(replace(snapshot, state=state)))
 
 
 def test_only_the_steps_asked_for_are_computed(short, monkeypatch):
@@ -82,12 +82,12 @@ def test_between_strides_the_next_entry_vouches_for_the_checkpoint(strided):
 
 def test_the_covering_stretches_miss_no_step_and_no_forgery(strided):
     golden, steps = read_golden("run.json"), [4, 8, 12, 16, 20, 22]
-    stretches = covering_stretches(golden, steps, Stretch(0, 22))
+    stretches = covering_segments(golden, steps, StepRange(0, 22))
     assert stretches == [(0, 10), (8, 20), (20, 22)]
-    assert covering_stretches(golden, [21], Stretch(0, 22)) == [(0, 22)]
+    assert covering_segments(golden, [21], StepRange(0, 22)) == [(0, 22)]
     for kept in combinations(steps, 3):
         for start, end in [(0, 1), (0, 10), (0, 20), (4, 20), (12, 22)]:
-            parts = covering_stretches(golden, kept, Stretch(start, end))
+            parts = covering_segments(golden, kept, StepRange(start, end))
             assert {step for part in parts for step in range(*part)} == set(range(start, end))
 
     def failing():

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from exactgrad.audit.proofs import proving
-from exactgrad.audit.proofs.certificate import write_certificate
+from exactgrad.prove import runner
+from exactgrad.prove.certificate import write_certificate
 from support.goldens import assert_refused, exactgrad
 
 PROOF = ["prove", "neg", "--slices=00-03", "--backend=numpy", "--out=c.json"]
@@ -13,8 +13,8 @@ PROOF = ["prove", "neg", "--slices=00-03", "--backend=numpy", "--out=c.json"]
 def test_a_proof_begun_alone_is_finished_by_workers(processes, mixed):
     alone = json.loads(exactgrad(*PROOF[:-1], "--out=alone.json", "--json").stdout)
     assert "workers" not in alone
-    begun = proving.plan(["neg"], ["numpy"], ["00", "01", "02", "03"])
-    begun.claims["neg"].done["00"] = proving.find_proof("neg").check("00", ["numpy"])
+    begun = runner.plan(["neg"], ["numpy"], ["00", "01", "02", "03"])
+    begun.claims["neg"].done["00"] = runner.find_proof("neg").check("00", ["numpy"])
     write_certificate(begun, "c.json")
 
     report = processes.report(*PROOF, f"--scheduler={mixed}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from exactgrad.audit.writing import write_golden
+from exactgrad.goldens.format import write_golden
 from support.goldens import TEXT, tiny_golden
 
 SHIM = str(Path(__file__).parents[1] / "support" / "cuda_shim")

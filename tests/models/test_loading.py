@@ -7,7 +7,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import exactgrad as eg
-from exactgrad.models import load, save, weights
+from exactgrad.io import safetensors as weights
+from exactgrad.models import load, save
 from exactgrad.models.sources import Source, locate
 from support.checkpoints import CONFIGS, tiny_model
 from support.floats import assert_same_bits

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import exactgrad as eg
-from exactgrad.audit.recording import record
-from exactgrad.audit.runs import recipe_header, run_of
-from exactgrad.audit.writing import golden_bytes
+from exactgrad.goldens.format import golden_bytes
+from exactgrad.goldens.record import record
+from exactgrad.goldens.runs import recipe_header, run_of
 from exactgrad.recipes.micro_batches import contribution
 from exactgrad.recipes.training import TRAIN, TextTraining
 from support.goldens import HEADER, TEXT, TINY

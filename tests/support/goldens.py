@@ -7,11 +7,11 @@ from functools import cache
 import numpy as np
 from click.testing import CliRunner
 
-from exactgrad.audit.recording import record
-from exactgrad.audit.runs import recipe_header, run_of
-from exactgrad.audit.writing import golden_bytes
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.backends.selection import use_backend, why_unavailable
+from exactgrad.goldens.format import golden_bytes
+from exactgrad.goldens.record import record
+from exactgrad.goldens.runs import recipe_header, run_of
 from exactgrad.observers import Observer, current_module, observe
 from exactgrad.recipes.training import TRAIN, TrainSettings
 from exactgrad_cli.main import main

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from exactgrad.audit.spots.checker import SpotChecker
-from exactgrad.audit.spots.choosing import SpotPlan
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.backends.selection import current_backend, use_order
+from exactgrad.spotcheck.checker import SpotChecker
+from exactgrad.spotcheck.plan import SpotPlan
 
 
 def spot_checked(compute, count=10_000, seed=0, order="runs"):

@@ -4,9 +4,9 @@ import json
 from hashlib import sha256
 
 import exactgrad as eg
-from exactgrad.audit.digests import digest_of
-from exactgrad.audit.recording import record
-from exactgrad.audit.writing import golden_bytes
+from exactgrad.goldens.chain import digest_of
+from exactgrad.goldens.format import golden_bytes
+from exactgrad.goldens.record import record
 from exactgrad.models.configs import config_to_json
 from exactgrad.models.llama import LlamaConfig
 from support.goldens import HEADER, RUN

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from importlib.resources import files
 
-from exactgrad.files import PathLike, check_writable, write_atomically
+from exactgrad.io.files import PathLike, check_writable, write_atomically
 from exactgrad.teach.lessons import Lesson, lesson_html
 from exactgrad.teach.pictures.example import ABOUT, mlp_recording
 from exactgrad.teach.pictures.recording import Recording

@@ -7,7 +7,7 @@ from typing import Self
 
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentTypeError, TapeError
-from exactgrad.files import PathLike, write_atomically
+from exactgrad.io.files import PathLike, write_atomically
 from exactgrad.observers import observe
 from exactgrad.teach.pictures.dot import dot_source
 from exactgrad.teach.pictures.graph import svg_graph

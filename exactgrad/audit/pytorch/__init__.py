@@ -1,1 +1,0 @@
-"""PyTorch scripts: pinning them, and auditing PyTorch's own kernels."""

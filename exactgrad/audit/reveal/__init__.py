@@ -1,1 +1,0 @@
-"""How a black-box sum or dot product adds. docs/reveal.md has the method."""

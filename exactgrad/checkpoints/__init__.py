@@ -1,0 +1,1 @@
+"""Checkpoints of a training run: saving them, resuming from one, and verifying from one."""

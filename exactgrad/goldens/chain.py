@@ -1,0 +1,208 @@
+"""SHA-256 digests of a run's tensors and nodes, and the chain that links its steps."""
+
+import hashlib
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from exactgrad.backends.arrays import Array, Bits, canonical_bits, to_host
+from exactgrad.backends.selection import current_backend, use_order
+from exactgrad.backends.threads import get_num_threads
+from exactgrad.goldens.golden import KINDS, LOSS, NODE_DIGITS, STATE, Entry, NodePin, Pin
+from exactgrad.goldens.runs import Computed, Named, Run
+from exactgrad.observers import Label, Observer, current_module, observe
+from exactgrad.tape import Node
+
+CHAIN_START = "0" * 64
+
+_PLUS_INFINITY, _MINUS_INFINITY = 0x7F800000, 0xFF800000
+_ELEMENTS_WORTH_THREADS = 1 << 20
+
+
+def digest_of(array: Array) -> str:
+    """Of the rank and the sizes as 64-bit integers, then the bits; all little-endian."""
+    hasher = hashlib.sha256(struct.pack(f"<{array.ndim + 1}Q", array.ndim, *array.shape))
+    if array.size:
+        bits = to_host(array).view(np.uint32)
+        if _has_nan(bits):
+            bits = canonical_bits(array)
+        hasher.update(np.ascontiguousarray(bits, dtype="<u4").data)
+    return hasher.hexdigest()
+
+
+def digests_of(arrays: Sequence[Array]) -> list[str]:
+    threads = get_num_threads()
+    if threads == 1 or sum(array.size for array in arrays) < _ELEMENTS_WORTH_THREADS:
+        return [digest_of(array) for array in arrays]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(digest_of, arrays))
+
+
+def digest_of_group(digests: Iterable[str]) -> str:
+    return hashlib.sha256(bytes.fromhex("".join(digests))).hexdigest()
+
+
+def _has_nan(bits: Bits) -> bool:
+    """Two integer passes with no temporary, so that the usual tensor is hashed where it lies."""
+    return bool(bits.view(np.int32).max() > _PLUS_INFINITY or int(bits.max()) > _MINUS_INFINITY)
+
+
+MAX_VALUES = 64
+MAX_NODES = 10_000
+_MAX_KEPT_ELEMENTS = 1 << 27
+
+
+class Event(NamedTuple):
+    """A node's value, or after its rule the running totals of its operands' gradients."""
+
+    phase: str
+    label: Label | None
+    op: str
+    arrays: Sequence[Array]
+
+    @property
+    def module(self) -> str:
+        return str(self.label or "")
+
+
+class Link(NamedTuple):
+    """The chain's digest after a step."""
+
+    step: int = 0
+    digest: str = CHAIN_START
+
+
+BEGINNING = Link()
+
+
+class StepRecord(NamedTuple):
+    """One finished step."""
+
+    entry: Entry
+    tensors: Sequence[Named]
+    events: Sequence[Event]  # if they were asked for
+    has_all_events: bool
+    chained: Sequence[str] = ()  # what the entry's digest is of: the chain before, and each group
+
+
+# Returns whether the run should go on.
+Visit: TypeAlias = Callable[[StepRecord], bool]
+
+
+class _Stop(BaseException):
+    """Unwinds a run, also through a script's `except Exception`."""
+
+
+class _Kept:
+    """The first of some events: as many as there is room for."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self.room = _MAX_KEPT_ELEMENTS
+
+    def add(self, event: Event) -> None:
+        if self.room >= 0:
+            # An event costs about as much as a thousand elements.
+            self.room -= 1000 + sum(array.size for array in event.arrays)
+            self.events.append(event)
+
+    def extend(self, later: "_Kept") -> None:
+        for event in later.events:
+            self.add(event)
+        self.room = min(self.room, later.room)
+
+
+class Watcher(Observer):
+    def __init__(
+        self,
+        visit: Visit,
+        keep_events: bool = False,
+        with_nodes: bool = True,
+        start: Link = BEGINNING,
+    ) -> None:
+        self.steps = start.step
+        self.backends: set[str] = set()  # those that really computed: a script may choose its own
+        self._visit = visit
+        self._keep_events = keep_events
+        self._most_nodes = MAX_NODES if with_nodes else 0
+        self._chain = start.digest
+        self._settled, self._recent = _Kept(), _Kept()
+        self._first_events: list[tuple[Event, str]] = []
+        self._settled_first_events = 0
+        self._has_stopped = False
+
+    @property
+    def first_nodes(self) -> list[NodePin]:
+        return [NodePin(e.phase, e.module, e.op, digest) for e, digest in self._first_events]
+
+    @property
+    def wants_events(self) -> bool:
+        return self._wants_digests or (self._keep_events and self._recent.room >= 0)
+
+    @property
+    def _wants_digests(self) -> bool:
+        return not self.steps and len(self._first_events) < self._most_nodes
+
+    def follow(self, run: Run, order: str) -> None:
+        with use_order(order), observe(self), suppress(_Stop):
+            run(self.on_step)
+
+    def forward(self, op: str, operands: Sequence[Array], value: Array, node: Node | None) -> None:
+        self.backends.add(current_backend().name)
+        self.note(Event("forward", current_module(), op, [value]))
+
+    def backward(self, node: Node, gradients: Sequence[Array]) -> None:
+        self.note(Event("backward", node.label, node.op, gradients))
+
+    def on_step(self, computed: Computed) -> None:
+        if not self._has_stopped:
+            if not computed.is_late:
+                self.settle()
+            del self._first_events[self._settled_first_events :]
+            self.steps += 1
+            entry, chained = _entry(self.steps, computed, self._chain)
+            kept = self._settled
+            seen = StepRecord(entry, computed.tensors, kept.events, kept.room >= 0, chained)
+            self._chain, self._settled = entry.digest, _Kept()
+            self._has_stopped = not self._visit(seen)
+        if self._has_stopped:
+            raise _Stop
+
+    def settle(self) -> None:
+        """The events so far belong to the step that is reported next."""
+        self._settled.extend(self._recent)
+        self._recent, self._settled_first_events = _Kept(), len(self._first_events)
+
+    def note(self, event: Event) -> None:
+        if self._wants_digests:
+            digest = digest_of_group(map(digest_of, event.arrays))[:NODE_DIGITS]
+            self._first_events.append((event._replace(arrays=()), digest))
+        if self._keep_events:
+            self._recent.add(event)
+
+
+def _entry(step: int, computed: Computed, chain: str) -> tuple[Entry, list[str]]:
+    digests = digests_of([tensor.array for tensor in computed.tensors])
+    pins = [_pin(*pair) for pair in zip(computed.tensors, digests, strict=True)]
+    groups = {k: digest_of_group(pin.digest for pin in pins if pin.kind == k) for k in KINDS}
+    chained = [chain, *groups.values()]
+    entry = Entry(
+        step=step,
+        digest=digest_of_group(chained),
+        name=computed.name,
+        loss=next((pin.values[0] for pin in pins if pin.kind == LOSS and pin.values), None),
+        pins=[pin for pin in pins if pin.kind != LOSS],
+        checkpoint=groups[STATE],
+    )
+    return entry, chained
+
+
+def _pin(tensor: Named, digest: str) -> Pin:
+    kind, name, array = tensor
+    has_values = kind != STATE and 0 < array.size <= MAX_VALUES
+    values = tuple(canonical_bits(array).ravel().tolist()) if has_values else None
+    return Pin(kind, name, array.shape, digest, values)

@@ -1,0 +1,227 @@
+"""Where a run first diverges from its golden: finding the place, and reporting it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from exactgrad import softfloat as sf
+from exactgrad.backends.arrays import Bits, canonical_bits
+from exactgrad.goldens.chain import StepRecord
+from exactgrad.goldens.golden import (
+    GRADIENTS,
+    LOSS,
+    NAMED_KINDS,
+    OUTPUTS,
+    STATE,
+    Entry,
+    NodePin,
+    Pin,
+    describe_bits,
+    hex_bits,
+)
+from exactgrad.io.text import counted
+
+THIS_RUN = "this run"
+
+_NOUNS = {LOSS: "loss", OUTPUTS: "output", GRADIENTS: "gradient", STATE: "state tensor"}
+
+
+@dataclass(frozen=True)
+class Element:
+    """The first element that differs. `source` is who expected otherwise: golden or a backend."""
+
+    source: str
+    index: tuple[int, ...]
+    expected: int
+    actual: int
+    differing: int = 1
+    size: int = 1
+
+    def describe(self, actual: str = THIS_RUN) -> str:
+        place = f"at {list(self.index)} " if self.index else ""
+        text = f"{place}{self.source} has {describe_bits(self.expected)}, "
+        text += f"{actual} {describe_bits(self.actual)}"
+        if not (sf.is_nan(self.expected) or sf.is_nan(self.actual)):
+            text += f", {sf.ulp_distance(self.expected, self.actual):,} ULP apart"
+        return f"{text}; {self.differing:,} of {self.size:,} differ" if self.size > 1 else text
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"expected": hex_bits(self.expected), "actual": hex_bits(self.actual)}
+
+
+def first_element(source: str, expected: Bits, actual: Bits) -> Element | None:
+    """None if the bits are the same, or if the shapes are not."""
+    if expected.shape != actual.shape or not (unequal := expected != actual).any():
+        return None
+    index = tuple(int(i) for i in np.unravel_index(int(np.argmax(unequal)), expected.shape))
+    count = int(np.count_nonzero(unequal))
+    return Element(source, index, int(expected[index]), int(actual[index]), count, expected.size)
+
+
+@dataclass(frozen=True)
+class TensorDifference:
+    kind: str
+    name: str
+    problem: str = "its digest differs"
+    element: Element | None = None
+
+    def describe(self, actual: str = THIS_RUN) -> str:
+        what = LOSS if self.kind == LOSS else f"{_NOUNS[self.kind]} {self.name}"
+        return f"{what}: {self.element.describe(actual) if self.element else self.problem}"
+
+
+@dataclass(frozen=True)
+class NodeDifference:
+    number: int  # from 1, among the step's forward and backward events
+    phase: str
+    module: str
+    op: str
+    element: Element | None = None
+
+    def describe(self, actual: str = THIS_RUN) -> str:
+        text = f"node {self.number}, {self.op} {self.phase}"
+        text += f" in {self.module}" if self.module else ""
+        return f"{text}: {self.element.describe(actual)}" if self.element else text
+
+
+@dataclass
+class Difference:
+    step: int
+    name: str = ""
+    since: int = 0  # the last step that is known to agree
+    tensors: list[TensorDifference] = field(default_factory=list)
+    node: NodeDifference | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def lines(self, actual: str = THIS_RUN) -> list[str]:
+        where = f"step {self.step}" + (f" ({self.name})" if self.name else "")
+        if self.since < self.step - 1:
+            where = f"after step {self.since}, and by {where}"
+        lines = [f"first difference: {where}"]
+        for kind, noun in _NOUNS.items():
+            if tensors := [tensor for tensor in self.tensors if tensor.kind == kind]:
+                lines.append(tensors[0].describe(actual))
+            if tensors[1:]:
+                lines.append(f"  and {counted(len(tensors) - 1, f'more {noun}')}")
+        if self.node:
+            lines.append(f"first at {self.node.describe(actual)}")
+        return lines + self.notes
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "tensors": [_as_json(tensor) for tensor in self.tensors],
+            "node": _as_json(self.node) if self.node else None,
+        }
+
+
+def _as_json(part: TensorDifference | NodeDifference) -> dict[str, Any]:
+    return vars(part) | {"element": part.element.as_json() if part.element else None}
+
+
+class Sides(NamedTuple):
+    """What the messages call the two."""
+
+    expected: str
+    actual: str
+
+
+_GOLDEN_AND_RUN = Sides("the golden", THIS_RUN)
+
+
+def compare_entries(
+    expected: Entry, actual: Entry, names_count: bool, sides: Sides = _GOLDEN_AND_RUN
+) -> Difference | None:
+    """Every pinned field is compared, not only the chain that covers them all."""
+    tensors = list(_differing_tensors(expected, actual, names_count, sides))
+    notes = []
+    if names_count and expected.name != actual.name:
+        notes.append(f"{sides.expected} calls this step {expected.name!r}")
+    if expected.checkpoint and actual.checkpoint not in (None, expected.checkpoint):
+        notes.append("the checkpoint's digest differs")
+    if expected.digest == actual.digest:
+        if not tensors and not notes:
+            return None
+        notes.append("the chained digest agrees: the golden was edited, or names have changed")
+    elif not tensors:
+        digests = f"{actual.digest}, and {expected.digest} in {sides.expected}"
+        notes.append(f"the chained digest is {digests}")
+    return Difference(actual.step, actual.name, actual.step - 1, tensors, notes=notes)
+
+
+def _differing_tensors(
+    expected: Entry, actual: Entry, names_count: bool, sides: Sides
+) -> Iterator[TensorDifference]:
+    if expected.loss != actual.loss:
+        if expected.loss is None or actual.loss is None:
+            yield TensorDifference(LOSS, LOSS, f"only one of {' and '.join(sides)} has it")
+        else:
+            element = Element(sides.expected, (), expected.loss, actual.loss)
+            yield TensorDifference(LOSS, LOSS, element=element)
+    for kind in NAMED_KINDS:
+        pins = ([pin for pin in entry.pins if pin.kind == kind] for entry in (expected, actual))
+        for old, new in zip_longest(*pins):
+            if difference := _compare_pins(old, new, names_count, sides):
+                yield difference
+
+
+def _compare_pins(
+    old: Pin | None, new: Pin | None, names_count: bool, sides: Sides
+) -> TensorDifference | None:
+    if old is None or new is None:
+        pin = old or new
+        assert pin is not None
+        owner = sides.expected if old else sides.actual
+        return TensorDifference(pin.kind, pin.name, f"only {owner} has it")
+    if names_count and old.name != new.name:
+        return TensorDifference(new.kind, new.name, f"{sides.expected} has {old.name} in its place")
+    if old.shape != new.shape:
+        problem = f"its shape is {new.shape}, and {old.shape} in {sides.expected}"
+        return TensorDifference(new.kind, new.name, problem)
+    # Either side may be a brief entry's mark.
+    if new.digest.startswith(old.digest) or old.digest.startswith(new.digest):
+        return None
+    if not (old.values and new.values):
+        return TensorDifference(new.kind, new.name)
+    bits = (np.array(pin.values, np.uint32).reshape(pin.shape) for pin in (old, new))
+    return TensorDifference(new.kind, new.name, element=first_element(sides.expected, *bits))
+
+
+def is_same_graph(expected: Sequence[NodePin], actual: Sequence[NodePin]) -> bool:
+    return [(n.phase, n.op) for n in expected] == [(n.phase, n.op) for n in actual]
+
+
+def compare_pinned_nodes(
+    expected: Sequence[NodePin], actual: Sequence[NodePin]
+) -> NodeDifference | None:
+    """The first of this run's nodes that differs from the golden's."""
+    are_paired = is_same_graph(expected, actual)
+    # After a refactoring nodes cannot be paired, so look for a value that the golden never saw.
+    known = {node.digest for node in expected}
+    for index, node in enumerate(actual):
+        if node.digest != expected[index].digest if are_paired else node.digest not in known:
+            return NodeDifference(index + 1, node.phase, node.module, node.op)
+    return None
+
+
+def compare_events(source: str, expected: StepRecord, actual: StepRecord) -> NodeDifference | None:
+    for number, (old, new) in enumerate(zip(expected.events, actual.events, strict=False), 1):
+        if (old.phase, old.op) != (new.phase, new.op):
+            return NodeDifference(number, new.phase, new.module, new.op)
+        for a, b in zip(old.arrays, new.arrays, strict=False):
+            element = first_element(source, canonical_bits(a), canonical_bits(b))
+            if element or a.shape != b.shape:
+                return NodeDifference(number, new.phase, new.module, new.op, element)
+    return None
+
+
+def compare_tensors(
+    source: str, expected: StepRecord, actual: StepRecord
+) -> Iterator[TensorDifference]:
+    for old, new in zip(expected.tensors, actual.tensors, strict=False):
+        if element := first_element(source, canonical_bits(old.array), canonical_bits(new.array)):
+            yield TensorDifference(new.kind, new.name, element=element)

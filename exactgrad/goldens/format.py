@@ -1,0 +1,234 @@
+"""A golden as JSON. The reader takes any spelling, and nothing that contradicts itself.
+
+The writer gives ASCII and LF, and for the sake of diffs a line to each step, tensor or node.
+"""
+
+import json
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from math import prod
+from typing import Any
+
+from exactgrad import softfloat as sf
+from exactgrad.backends.arrays import Shape, floats_from_bits
+from exactgrad.errors import ExactGradError, FileError
+from exactgrad.goldens.chain import digest_of
+from exactgrad.goldens.golden import (
+    GOLDEN,
+    MARK_DIGITS,
+    NAMED_KINDS,
+    NODE_DIGITS,
+    DataFile,
+    Entry,
+    Golden,
+    Header,
+    NodePin,
+    Pin,
+    hex_bits,
+    loss_fields,
+)
+from exactgrad.io.documents import MAX_DOCUMENT_BYTES, DamageError, Fields, excerpt
+from exactgrad.io.files import PathLike, write_atomically
+
+_MAX_AXES = 32
+_MAX_DECIMAL_LENGTH = 200
+
+
+def read_golden(path: PathLike) -> Golden:
+    return GOLDEN.read(path, _golden)
+
+
+def parse_golden(data: bytes, name: str) -> Golden:
+    return GOLDEN.parse(data, name, _golden)
+
+
+def take_header(fields: Fields) -> Header:
+    return Header(
+        recipe=fields.take("recipe", str),
+        recipe_version=fields.count("recipe_version"),
+        settings=fields.take("settings", dict),
+        order=fields.take("order", str),
+        data={role: _data(role, file) for role, file in fields.take("data", dict).items()},
+    )
+
+
+def _golden(fields: Fields) -> Golden:
+    header = take_header(fields)
+    entries: list[Entry] = []
+    for entry in fields.each("results"):
+        entries.append(take_entry(entry, entries[-1].pins if entries else ()))
+    if not entries:
+        raise DamageError("it has no results, so there is nothing to compare")
+    steps, stride = fields.count("steps"), fields.count("stride")
+    _check_none_is_missing(entries, steps, stride)
+    nodes = take_nodes(fields)
+    fields.finish()
+    return Golden(header, stride, entries, nodes)
+
+
+def _data(role: str, value: Any) -> DataFile:
+    fields = Fields(value, f"data.{excerpt(role)}")
+    file = DataFile(
+        size=fields.count("bytes", least=0),
+        sha256=fields.hex("sha256", 64),
+        sha256_lf=fields.hex("sha256_lf", 64),
+        file=fields.take("file", str) if "file" in fields else None,
+    )
+    fields.finish()
+    return file
+
+
+def _check_none_is_missing(entries: Sequence[Entry], steps: int, stride: int) -> None:
+    between = range(max(stride, 2), steps, stride)
+    due = chain([1], between, [steps] if steps > 1 else [])
+    for entry, step in zip_longest(entries, due):
+        if step is None:
+            raise DamageError(f"it has {steps} steps, and yet results for step {entry.step}")
+        if entry is None or entry.step != step:
+            raise DamageError(f"the results of step {step} of {steps} are missing or misplaced")
+
+
+def take_entry(fields: Fields, earlier: Sequence[Pin]) -> Entry:
+    is_brief = "marks" in fields
+    entry = Entry(
+        step=fields.count("step"),
+        digest=fields.hex("digest", 64),
+        name=fields.take("name", str) if "name" in fields else "",
+        loss=_loss(fields) if "loss" in fields or "loss_bits" in fields else None,
+        pins=_marked_pins(fields, earlier) if is_brief else _pins(fields),
+        checkpoint=fields.hex("checkpoint", 64) if "checkpoint" in fields else None,
+        is_brief=is_brief,
+    )
+    if entry.loss is None and not entry.pins:
+        raise DamageError(f"step {entry.step} has no loss and no tensor: nothing to compare")
+    return entry
+
+
+def _loss(fields: Fields) -> int:
+    bits, decimal = int(fields.hex("loss_bits", 8), 16), fields.take("loss", str)
+    try:
+        agrees = len(decimal) <= _MAX_DECIMAL_LENGTH and sf.parse(decimal) == bits
+    except ExactGradError:
+        agrees = False
+    if not agrees:
+        problem = f"is {excerpt(decimal)}, but loss_bits {hex_bits(bits)} is {sf.to_decimal(bits)}"
+        raise fields.damage("loss", problem)
+    return bits
+
+
+def _marked_pins(fields: Fields, earlier: Sequence[Pin]) -> list[Pin]:
+    marks = fields.hex("marks", MARK_DIGITS * len(earlier))
+    return [
+        Pin(pin.kind, pin.name, pin.shape, marks[start : start + MARK_DIGITS])
+        for pin, start in zip(earlier, range(0, len(marks), MARK_DIGITS), strict=True)
+    ]
+
+
+def _pins(fields: Fields) -> list[Pin]:
+    return [_pin(kind, pin) for kind in NAMED_KINDS if kind in fields for pin in fields.each(kind)]
+
+
+def take_shape(fields: Fields) -> Shape:
+    shape = tuple(fields.take("shape", list))
+    if len(shape) > _MAX_AXES or not all(type(n) is int and 0 <= n < 2**63 for n in shape):
+        raise fields.damage("shape", "is not a list of sizes")
+    return shape
+
+
+def _pin(kind: str, fields: Fields) -> Pin:
+    name, shape = fields.take("name", str), take_shape(fields)
+    digest = fields.hex("digest", 64)
+    if "values" not in fields:
+        return Pin(kind, name, shape, digest)
+    digits = fields.hex("values", 8 * prod(shape))
+    values = tuple(int(digits[start : start + 8], 16) for start in range(0, len(digits), 8))
+    if not values or digest_of(floats_from_bits(values, shape)) != digest:
+        raise fields.damage("values", f"and the digest of {excerpt(name)} contradict each other")
+    return Pin(kind, name, shape, digest, values)
+
+
+def take_nodes(fields: Fields) -> list[NodePin]:
+    return [_node(node) for node in fields.each("nodes")] if "nodes" in fields else []
+
+
+def _node(fields: Fields) -> NodePin:
+    phase, module, op = (fields.take(key, str) for key in ("phase", "module", "op"))
+    return NodePin(phase, module, op, fields.hex("digest", NODE_DIGITS))
+
+
+def write_golden(golden: Golden, path: PathLike) -> None:
+    write_atomically(path, golden_bytes(golden))
+
+
+def golden_bytes(golden: Golden) -> bytes:
+    document = {
+        **GOLDEN.heading(),
+        **header_fields(golden.header),
+        "steps": golden.steps,
+        "stride": golden.stride,
+        "results": [entry_fields(entry) for entry in golden.entries],
+        "nodes": [node._asdict() for node in golden.nodes],
+    }
+    data = f"{_lay_out(document, 0)}\n".encode("ascii")
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise FileError(
+            f"this run's golden would be over the limit of {MAX_DOCUMENT_BYTES:,} bytes"
+        )
+    return data
+
+
+def header_fields(header: Header) -> dict[str, Any]:
+    return {
+        "recipe": header.recipe,
+        "recipe_version": header.recipe_version,
+        "settings": dict(sorted(header.settings.items())),
+        "order": header.order,
+        "data": {role: _data_fields(file) for role, file in sorted(header.data.items())},
+    }
+
+
+def _data_fields(file: DataFile) -> dict[str, Any]:
+    named = {"file": file.file} if file.file else {}
+    return {**named, "bytes": file.size, "sha256": file.sha256, "sha256_lf": file.sha256_lf}
+
+
+def entry_fields(entry: Entry) -> dict[str, Any]:
+    fields: dict[str, Any] = {"step": entry.step}
+    if entry.name:
+        fields["name"] = entry.name
+    fields |= loss_fields(entry.loss)
+    fields["digest"] = entry.digest
+    if entry.checkpoint:
+        fields["checkpoint"] = entry.checkpoint
+    if entry.is_brief:
+        return fields | {"marks": "".join(pin.digest[:MARK_DIGITS] for pin in entry.pins)}
+    for kind in NAMED_KINDS:
+        if pins := [_pin_fields(pin) for pin in entry.pins if pin.kind == kind]:
+            fields[kind] = pins
+    return fields
+
+
+def _pin_fields(pin: Pin) -> dict[str, Any]:
+    fields = {"name": pin.name, "shape": list(pin.shape), "digest": pin.digest}
+    return fields | {"values": " ".join(map(hex_bits, pin.values))} if pin.values else fields
+
+
+def _lay_out(value: Any, depth: int) -> str:
+    if not isinstance(value, dict | list) or not value or (depth > 1 and _is_flat(value)):
+        return json.dumps(value)
+    indent = "  " * depth
+    if isinstance(value, dict):
+        lines = [f"{json.dumps(key)}: {_lay_out(item, depth + 1)}" for key, item in value.items()]
+    else:
+        lines = [_lay_out(item, depth + 1) for item in value]
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    body = ",\n".join(f"{indent}  {line}" for line in lines)
+    return f"{opening}\n{body}\n{indent}{closing}"
+
+
+def _is_flat(value: Any) -> bool:
+    """Whether no object is nested in it."""
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return all(not isinstance(item, dict) and _is_flat(item) for item in items)

@@ -1,0 +1,99 @@
+"""What a golden holds. The format is frozen: docs/goldens.md defines it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from exactgrad import softfloat as sf
+from exactgrad.backends.arrays import Shape
+from exactgrad.backends.orders import DEFAULT_ORDER
+from exactgrad.io.documents import Format
+
+GOLDEN = Format("golden", version=1)
+
+LOSS, OUTPUTS, GRADIENTS, STATE = "loss", "outputs", "gradients", "state"
+NAMED_KINDS = (OUTPUTS, GRADIENTS, STATE)
+KINDS = (LOSS, *NAMED_KINDS)
+
+MARK_DIGITS = 4
+NODE_DIGITS = 16
+
+
+class Pin(NamedTuple):
+    """One tensor of one step. A brief entry knows only the first digits of the digest."""
+
+    kind: str
+    name: str
+    shape: Shape
+    digest: str
+    values: tuple[int, ...] | None = None
+
+
+class NodePin(NamedTuple):
+    phase: str  # "forward", "backward", or in a PyTorch script "optimizer"
+    module: str
+    op: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One step. Its digest covers all of its tensors and those of every step before it."""
+
+    step: int
+    digest: str
+    name: str = ""
+    loss: int | None = None
+    pins: Sequence[Pin] = ()
+    checkpoint: str | None = None
+    is_brief: bool = False
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """An input, known by its contents. Only a bundled golden names the `file`."""
+
+    size: int
+    sha256: str
+    sha256_lf: str  # with every line end as LF
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    """What ran."""
+
+    recipe: str
+    recipe_version: int
+    settings: Mapping[str, Any]
+    order: str = DEFAULT_ORDER
+    data: Mapping[str, DataFile] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Golden:
+    header: Header
+    stride: int
+    entries: Sequence[Entry]
+    nodes: Sequence[NodePin]
+
+    @property
+    def steps(self) -> int:
+        return self.entries[-1].step
+
+    @property
+    def digest(self) -> str:
+        return self.entries[-1].digest
+
+
+def hex_bits(bits: int) -> str:
+    return f"{bits:08X}"
+
+
+def describe_bits(bits: int) -> str:
+    return f"{hex_bits(bits)} ({sf.to_decimal(bits)})"
+
+
+def loss_fields(bits: int | None) -> dict[str, str]:
+    """Both as strings, because JSON has no NaN and its readers round decimals to binary64."""
+    return {} if bits is None else {"loss_bits": hex_bits(bits), "loss": sf.to_decimal(bits)}

@@ -1,0 +1,197 @@
+"""How a golden pins a pretrained model's files and run, and the way back to that run."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Context
+from functools import cached_property
+from typing import Any
+
+from exactgrad import models
+from exactgrad.backends.orders import DEFAULT_ORDER, find_order
+from exactgrad.errors import ArgumentError, FileError
+from exactgrad.goldens.data_files import describe, fingerprint, matching_data
+from exactgrad.goldens.golden import DataFile, Header
+from exactgrad.goldens.runs import Run, TrainingRun, run_of
+from exactgrad.io.documents import MAX_DOCUMENT_BYTES
+from exactgrad.io.files import PathLike, read_bytes
+from exactgrad.io.text import counted
+from exactgrad.models.causal import Config
+from exactgrad.models.sources import Source, locate, read_config
+from exactgrad.models.tokenizing import Tokenizer, load_tokenizer
+from exactgrad.recipes.base import ModelRecipe
+from exactgrad.recipes.datasets import Dataset
+from exactgrad.recipes.examples import Example, example_of, packed, unspell
+from exactgrad.recipes.finetuning import FINETUNE, finetuning
+from exactgrad.recipes.settings import settings_to_json
+
+ROLE_PREFIX = "model."
+_CONFIG, _WEIGHTS = f"{ROLE_PREFIX}config", f"{ROLE_PREFIX}weights"
+
+
+class PretrainedModel:
+    """Nothing is looked for, fetched or read until it is needed."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._tokenizer: Tokenizer | None = None
+
+    @cached_property
+    def source(self) -> Source:
+        return locate(self.name)
+
+    @cached_property
+    def config(self) -> Config:
+        return read_config(self.source.config_path)
+
+    @property
+    def paths(self) -> list[PathLike]:
+        others = (self.source.config_path, self.source.tokenizer_path)
+        return [*self.source.weight_paths, *(path for path in others if path)]
+
+    def load(self) -> models.Llama | models.GPT2:
+        return models.load(self.source)
+
+    def tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            self._tokenizer = load_tokenizer(self.source.tokenizer_path, self.config.vocab_size)
+        return self._tokenizer
+
+    def dataset(self, path: PathLike) -> Dataset:
+        return Dataset(path, self.config.vocab_size, self.tokenizer)
+
+    @cached_property
+    def pins(self) -> dict[str, DataFile]:
+        return {
+            role: _config_pin(path) if role == _CONFIG else _weights_pin(path)
+            for role, path in self._files().items()
+        }
+
+    def require_unchanged(self, data: Mapping[str, DataFile]) -> None:
+        recorded = {role: pin for role, pin in data.items() if role.startswith(ROLE_PREFIX)}
+        problem = f"the model {self.name} has changed, or is not the golden's"
+        files = self._files()
+        if set(recorded) != set(files):
+            counts = f"{counted(len(files), 'file')}, and the golden's was in {len(recorded):,}"
+            raise FileError(f"{problem}: it is in {counts}")
+        for role, pin in self.pins.items():
+            if (pin.size, pin.sha256) == (recorded[role].size, recorded[role].sha256):
+                continue
+            name = os.path.basename(files[role])
+            if role == _CONFIG:
+                raise FileError(f"{problem}: its {name} has other settings")
+            raise FileError(
+                f"{problem}: its {name} has {describe(pin)}; "
+                f"the golden's had {describe(recorded[role])}"
+            )
+
+    def _files(self) -> dict[str, PathLike]:
+        """By role. A lone .safetensors file may hold its own config."""
+        config, weights = self.source.config_path, self.source.weight_paths
+        files: dict[str, PathLike] = {} if config in weights else {_CONFIG: config}
+        return files | {f"{_WEIGHTS}.{n}": path for n, path in enumerate(weights, 1)}
+
+
+def _config_pin(path: PathLike) -> DataFile:
+    """Of one spelling of the JSON, so that spacing, line ends and the keys' order do not count."""
+    data = read_bytes(path, MAX_DOCUMENT_BYTES, "config")
+    try:
+        config = json.loads(data.removesuffix(b"\x1a"), parse_float=_exact_number)
+        return fingerprint(json.dumps(config, sort_keys=True, separators=(",", ":")).encode())
+    except (ValueError, ArithmeticError, RecursionError):
+        raise FileError(f"the config {os.fspath(path)} is not JSON") from None
+
+
+def _exact_number(text: str) -> int | str:
+    """Not a float, whose parsing depends on the CPU's rounding mode."""
+    context = Context(prec=len(text), Emin=-999, Emax=999)
+    number = context.normalize(context.create_decimal(text))
+    return int(number) if number == number.to_integral_value() else f"{number:f}"
+
+
+def _weights_pin(path: PathLike) -> DataFile:
+    """Read in pieces. Weights have no line ends, so both digests are of the bytes as they are."""
+    try:
+        with open(path, "rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            return DataFile(file.tell(), digest, digest)
+    except OSError as error:
+        raise FileError(f"cannot read the weights {os.fspath(path)}: {error.strerror}") from error
+
+
+# Up to so many ids of a file are spelled out in the golden.
+MAX_SPELLED_IDS = 4096
+TOKENS, TEXT = "tokens", "text"
+
+
+def tokens_pin(examples: Sequence[Example]) -> DataFile:
+    return fingerprint(packed(examples))
+
+
+def model_header(
+    recipe: ModelRecipe[Any],
+    settings: Any,
+    data: Mapping[str, DataFile],
+    order: str = DEFAULT_ORDER,
+) -> Header:
+    spelled = settings_to_json(settings)
+    return Header(recipe.name, recipe.version, spelled, find_order(order).name, data)
+
+
+def model_run(
+    recipe: ModelRecipe[Any], settings: Any, model: PretrainedModel, examples: Sequence[Example]
+) -> Run:
+    """Each run loads the model anew: training changes it, and a replay is on another backend."""
+    if recipe is FINETUNE:
+        return TrainingRun(lambda: finetuning(settings, model.load(), examples))
+    return run_of(lambda: recipe.run(settings, model.load(), examples))
+
+
+def pinned_run(
+    recipe: ModelRecipe[Any],
+    settings: Any,
+    header: Header,
+    model: PretrainedModel,
+    files: Sequence[PathLike],
+) -> Run:
+    spelled = getattr(settings, "ids", None)
+    roles = {TEXT, TOKENS} if spelled is None else set() if spelled else {TOKENS}
+    if {role for role in header.data if not role.startswith(ROLE_PREFIX)} != roles:
+        raise FileError(f"it is damaged: its data must be {', '.join(['a model', *sorted(roles)])}")
+    model.require_unchanged(header.data)
+    if spelled:
+        examples = unspell(spelled)
+        if files:  # not needed, but whoever gives one takes it to be checked
+            _matching_examples(tokens_pin(examples), model, files)
+    elif TEXT in roles:
+        text = matching_data(TEXT, header.data[TEXT], files)
+        examples = [example_of(model.tokenizer().encode(text))]
+        if tokens_pin(examples).sha256 != header.data[TOKENS].sha256:
+            raise FileError(f"the tokenizer of {model.name} has changed: it gives other ids")
+    else:
+        examples = _matching_examples(header.data[TOKENS], model, files)
+    return model_run(recipe, settings, model, examples)
+
+
+def _matching_examples(
+    pin: DataFile, model: PretrainedModel, files: Sequence[PathLike]
+) -> list[Example]:
+    if not files:
+        raise FileError("it needs the file that was scored; use --data FILE")
+    for path in files:
+        for examples in _readings(model.dataset(path)):
+            if tokens_pin(examples).sha256 == pin.sha256:
+                return examples
+    names = " or ".join(os.fspath(path) for path in files)
+    raise FileError(f"the data file {names} has changed, or the tokenizer has: the ids differ")
+
+
+def _readings(dataset: Dataset) -> Iterator[list[Example]]:
+    """A copy of the file may have another name, so both forms are tried."""
+    for form in ("jsonl", "text"):
+        try:
+            examples = dataset.examples(form)
+        except (FileError, ArgumentError):
+            continue
+        yield examples

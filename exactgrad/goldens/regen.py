@@ -1,0 +1,121 @@
+"""Computes a bundled golden afresh, has other backends confirm it, and says what would change."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from exactgrad.backends.selection import BACKEND_NAMES, use_backend, why_unavailable
+from exactgrad.errors import ArgumentError, FileError
+from exactgrad.goldens import bundled
+from exactgrad.goldens.differences import compare_entries
+from exactgrad.goldens.format import golden_bytes, parse_golden, read_golden
+from exactgrad.goldens.golden import Golden, Header
+from exactgrad.goldens.pretrained import PretrainedModel, model_header, model_run
+from exactgrad.goldens.record import Progress, no_progress, record
+from exactgrad.goldens.runs import Run
+from exactgrad.goldens.verify import verify
+from exactgrad.io.documents import MAX_DOCUMENT_BYTES
+from exactgrad.io.files import read_bytes
+from exactgrad.io.text import counted
+from exactgrad.recipes.base import Bundled, Large
+from exactgrad.recipes.examples import unspell
+
+
+@dataclass
+class Proposal:
+    """A golden's new bytes. They may be written only if no backend objects."""
+
+    data: bytes
+    writer: str
+    changes: list[str]
+    confirmed_by: list[str] = field(default_factory=list)
+    unavailable: dict[str, str] = field(default_factory=dict)
+    objections: list[str] = field(default_factory=list)
+
+
+def propose(
+    item: Bundled | Large,
+    progress_on: Callable[[str], Progress] | None = None,
+    model: PretrainedModel | None = None,
+) -> Proposal:
+    """`progress_on` is called with each backend's name as its run starts."""
+    progress_on = progress_on or (lambda backend: no_progress)
+    header, run = _large(item, model) if isinstance(item, Large) else bundled.header_and_run(item)
+    writer = bundled.TIERS[item.tier].writer
+    with use_backend(writer):
+        data = golden_bytes(record(header, run, progress_on(writer)))
+    golden = parse_golden(data, item.name)  # what is confirmed is what a reader will get
+    proposal = Proposal(data, writer, _changes(item.name, golden, data))
+    for backend in BACKEND_NAMES:
+        if backend == writer or not bundled.is_checked_on(item, backend):
+            continue
+        if reason := why_unavailable(backend):
+            proposal.unavailable[backend] = reason
+        elif difference := verify(golden, run, backend, progress_on(backend)).difference:
+            proposal.objections += [f"{backend} disagrees with {writer}", *difference.lines()]
+        else:
+            proposal.confirmed_by.append(backend)
+    return proposal
+
+
+def require_model(item: Large, model: PretrainedModel | None) -> PretrainedModel:
+    """Only the model that the golden already pins: a slip must not put another's bits in it."""
+    if model is None:
+        raise ArgumentError(f"{item.name} needs its model: --model {item.model}")
+    pinned = None
+    with suppress(FileError):  # a missing or damaged golden is written anew
+        pinned = read_golden(bundled.path_of(item.name)).header.data
+    if pinned:
+        model.require_unchanged(pinned)
+    return model
+
+
+def _large(item: Large, model: PretrainedModel | None) -> tuple[Header, Run]:
+    model, recipe, settings = require_model(item, model), item.recipe, item.settings
+    header = model_header(recipe, settings, model.pins)
+    return header, model_run(recipe, settings, model, unspell(settings.ids))
+
+
+def _changes(name: str, new: Golden, data: bytes) -> list[str]:
+    path = bundled.path_of(name)
+    if not path.exists():
+        return [f"{path.name} is missing"]
+    try:
+        old_data = read_bytes(path, MAX_DOCUMENT_BYTES, "golden")
+        old = parse_golden(old_data, path.name)
+    except FileError as error:
+        return [str(error)]
+    if old_data == data:
+        return []
+    changes = [*_header_changes(old, new), *_result_changes(old, new)]
+    if old.nodes != new.nodes and not changes:
+        changes.append("no result changes, only the nodes that are kept for diagnosis")
+    return changes or ["no result changes, only the file's layout"]
+
+
+def _header_changes(old: Golden, new: Golden) -> list[str]:
+    before, after = (
+        {
+            "recipe": f"{golden.header.recipe} version {golden.header.recipe_version}",
+            "order": golden.header.order,
+            "steps": golden.steps,
+            **{f"setting {key}": value for key, value in golden.header.settings.items()},
+            **{f"SHA-256 of the {role}": file.sha256 for role, file in golden.header.data.items()},
+        }
+        for golden in (old, new)
+    )
+    keys = [key for key in before | after if before.get(key) != after.get(key)]
+    return [f"{key}: {before.get(key, 'none')} -> {after.get(key, 'none')}" for key in keys]
+
+
+def _result_changes(old: Golden, new: Golden) -> list[str]:
+    earlier = {entry.step: entry for entry in old.entries}
+    compared = (compare_entries(earlier[e.step], e, True) for e in new.entries if e.step in earlier)
+    differences = [difference for difference in compared if difference]
+    if not differences:
+        return []
+    # After the first change every chained digest moves, so count only steps whose tensors do.
+    moved = [difference for difference in differences if difference.tensors]
+    names = ", ".join(difference.name for difference in moved if difference.name)
+    summary = f"tensors change in {counted(len(moved), 'step')}{f': {names}' if names else ''}"
+    return [*differences[0].lines(), summary, f"digest: {old.digest} -> {new.digest}"]

@@ -1,0 +1,241 @@
+"""Checks a run against its golden and, if the bits differ, replays it to find the node at fault."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from exactgrad.backends.backend import Call, observe_calls
+from exactgrad.backends.selection import current_backend, use_backend, why_unavailable
+from exactgrad.errors import ExactGradError
+from exactgrad.goldens.chain import BEGINNING, Link, StepRecord, Watcher
+from exactgrad.goldens.differences import (
+    Difference,
+    compare_entries,
+    compare_events,
+    compare_pinned_nodes,
+    compare_tensors,
+    is_same_graph,
+)
+from exactgrad.goldens.golden import Golden
+from exactgrad.goldens.record import Progress, no_progress
+from exactgrad.goldens.runs import Run
+from exactgrad.goldens.scripts import TORCH_SCRIPT, is_script, silenced
+from exactgrad.io.text import counted
+
+
+class Checker:
+    def __init__(
+        self,
+        golden: Golden,
+        progress: Progress = no_progress,
+        keep_step: int | None = None,
+        may_stop: bool = True,
+        start: Link = BEGINNING,
+        end: int | None = None,
+    ) -> None:
+        """A run that begins after `start` is stopped after step `end`, which has an entry."""
+        self.watcher = Watcher(self._visit, keep_events=may_stop, start=start)
+        self.start = start
+        self.golden = golden
+        self.latest: StepRecord | None = None  # the step that differs, or else the last
+        self.kept: StepRecord | None = None  # step `keep_step`, which the run always goes on to
+        self.unconfirmed: dict[int, str] = {}  # each step's digest since the last that agreed
+        self._entries = {entry.step: entry for entry in golden.entries}
+        self._progress = progress
+        self._keep_step = keep_step
+        self._may_stop = may_stop  # not a test's body, which gets no replay either
+        self._agreed = start.step
+        self._end = end
+        self._difference: Difference | None = None
+
+    def difference(self) -> Difference | None:
+        """Call when the run has ended."""
+        steps = self.watcher.steps
+        if self._difference is None and steps < self._last:
+            note = f"the run ended after {counted(steps, 'step')} of {self.golden.steps:,}"
+            return Difference(steps + 1, since=self._agreed, notes=[note])
+        return self._difference
+
+    @property
+    def _last(self) -> int:
+        return self._end or self.golden.steps
+
+    def _visit(self, seen: StepRecord) -> bool:
+        step = seen.entry.step
+        if step == self._keep_step:
+            self.kept = seen
+        if self._difference is None:
+            self.unconfirmed[step] = seen.entry.digest
+            self._difference = self._compare(seen)
+            self.latest = seen if self._difference or step == self._last else None
+        self._progress(seen.entry)
+        if step == self._end:
+            return False
+        return self._difference is None or not self._may_stop or step < (self._keep_step or 0)
+
+    def _compare(self, seen: StepRecord) -> Difference | None:
+        step = seen.entry.step
+        if step > self.golden.steps:
+            note = f"the run goes on, but the golden has {counted(self.golden.steps, 'step')}"
+            return Difference(step, since=self._agreed, notes=[note])
+        if step not in self._entries:
+            return None
+        names_count = not is_script(self.golden.header)
+        difference = compare_entries(self._entries[step], seen.entry, names_count)
+        if difference is None:
+            self._agreed = step
+            self.unconfirmed.clear()
+            return None
+        difference.since = self._agreed
+        if step == 1 and self.golden.nodes:
+            nodes = self.golden.nodes, self.watcher.first_nodes
+            difference.node = compare_pinned_nodes(*nodes)
+            if not is_same_graph(*nodes):
+                difference.notes.append("the step's operations are not those that the golden saw")
+        return difference
+
+
+def replay(run: Run, checker: Checker, difference: Difference, backend: str, other: str) -> None:
+    """Add to `difference` what `other` shows. Call it with `backend` in force.
+
+    Only the doubtful steps run on `other`. Those before them agree with the golden, so they are
+    left to the backend under test, which is usually the quicker.
+    """
+    ours, last = checker.latest, difference.step
+    assert ours is not None
+    digests = {entry.step: entry.digest for entry in checker.golden.entries}
+    parted: list[StepRecord] = []
+
+    def compare(seen: StepRecord) -> bool:
+        step, digest = seen.entry.step, seen.entry.digest
+        if not parted and step > difference.since and digest != checker.unconfirmed.get(step):
+            parted.append(seen)
+        return step < last
+
+    # A PyTorch script reports a step only after the next one's forward pass.
+    lead = checker.golden.header.recipe == TORCH_SCRIPT
+    theirs, used = _run_again(run, checker, other, max(difference.since - lead, 0), compare)
+    if backend in used:
+        difference.notes.append(f"a replay shows nothing: the script itself chooses {backend}")
+    elif theirs is None or theirs.entry.step != last:
+        difference.notes.append(f"a replay on {other} ended early, so the run does not repeat")
+    elif not parted:
+        difference.notes.append(
+            f"{other} gives the same bits as {backend}, so suspect a change in the program, "
+            "its inputs or the golden rather than this backend"
+        )
+    elif theirs.entry.digest != digests[last]:
+        difference.notes.append(
+            f"a replay on {other} agrees with neither this run nor the golden; "
+            "look for something unseeded or timed"
+        )
+    else:
+        step = parted[0].entry.step
+        if step < last:
+            ours, _ = _run_again(run, checker, backend, 0, lambda seen: seen.entry.step < step)
+        if ours is not None and ours.entry.digest == checker.unconfirmed[step]:
+            _pinpoint(difference, other, parted[0], ours)
+        else:
+            difference.notes.append(f"step {step} differs first, but not alike in every run")
+        difference.notes.append(f"{other} agrees with the golden, so the fault is in {backend}")
+
+
+def _run_again(
+    run: Run, checker: Checker, backend: str, after: int, visit: Callable[[StepRecord], bool]
+) -> tuple[StepRecord | None, set[str]]:
+    """Switch to `backend` after a step. Gives the last step seen, and the backends used since."""
+    latest: StepRecord | None = None
+
+    def switch_and_visit(seen: StepRecord) -> bool:
+        nonlocal latest
+        if seen.entry.step == after:
+            switch.enter_context(use_backend(backend))
+            watcher.backends.clear()
+        if seen.entry.step <= after:
+            return True
+        latest = seen
+        return visit(seen)
+
+    watcher = Watcher(switch_and_visit, keep_events=True, start=checker.start)
+    first = current_backend().name if after > checker.start.step else backend
+    # The outer block also undoes a switch that was made inside one of a script's own blocks.
+    with use_backend(first), ExitStack() as switch:
+        watcher.follow(run, checker.golden.header.order)
+    return latest, watcher.backends
+
+
+def _pinpoint(difference: Difference, other: str, theirs: StepRecord, ours: StepRecord) -> None:
+    difference.step, difference.since = ours.entry.step, ours.entry.step - 1
+    difference.name = ours.entry.name
+    difference.tensors = list(compare_tensors(other, theirs, ours))
+    difference.node = compare_events(other, theirs, ours) or difference.node
+    if difference.node is None:
+        difference.notes.append(
+            "every node agrees, so the fault is off the tape, as in the optimizer's update"
+            if ours.has_all_events
+            else f"the first {len(ours.events):,} nodes agree; the rest were too large to keep"
+        )
+
+
+# Roughly in scalar operations, of which the reference does about a million a second.
+REFERENCE_BUDGET = 100_000_000
+_SECOND_OPINIONS = ("numpy", "native", "reference")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    difference: Difference | None
+    seen: StepRecord | None  # step `keep_step` if given; else the one that differs, or the last
+    work: int
+    backends: frozenset[str]  # that did the computing
+
+
+class _WorkMeter:
+    def __init__(self) -> None:
+        self.work = 0
+
+    def __call__(self, call: Call) -> None:
+        first = call.arguments[0]
+        if call.primitive == "matmul":
+            self.work += 2 * call.result.size * first.shape[-1]
+        elif hasattr(first, "size"):
+            self.work += first.size
+        else:
+            result = call.result[0] if isinstance(call.result, tuple) else call.result
+            self.work += 4 * result.size
+
+
+def verify(
+    golden: Golden,
+    run: Run,
+    backend: str,
+    progress: Progress = no_progress,
+    keep_step: int | None = None,
+    start: Link = BEGINNING,
+    end: int | None = None,
+) -> Verdict:
+    """`start` and `end` are for a stretch: see `stretches`."""
+    checker, meter = Checker(golden, progress, keep_step, start=start, end=end), _WorkMeter()
+    with use_backend(backend):
+        with observe_calls(meter):
+            checker.watcher.follow(run, golden.header.order)
+        difference, steps = checker.difference(), checker.watcher.steps
+        if difference and difference.step <= min(steps, golden.steps):
+            work = meter.work * (difference.step - difference.since) // (steps - start.step)
+            _diagnose(run, checker, difference, backend, work)
+    seen = checker.kept if keep_step else checker.latest
+    return Verdict(difference, seen, meter.work, frozenset(checker.watcher.backends))
+
+
+def _diagnose(run: Run, checker: Checker, difference: Difference, backend: str, work: int) -> None:
+    others = (name for name in _SECOND_OPINIONS if name != backend and not why_unavailable(name))
+    other = next(others, None)
+    if other is None or (other == "reference" and work > REFERENCE_BUDGET):
+        difference.notes.append("no other backend here is quick enough to replay this step")
+        return
+    try:
+        replay(silenced(run), checker, difference, backend, other)
+    except ExactGradError as error:
+        difference.notes.append(f"a replay on {other} failed: {error}")
+    except KeyboardInterrupt:
+        difference.notes.append(f"the replay on {other} was interrupted")

@@ -1,0 +1,91 @@
+"""A proof is a list of independent pieces, so that it can be stopped, resumed and shared out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from exactgrad.backends.arrays import Array, Bits, canonical_bits, to_host
+from exactgrad.backends.selection import current_backend, use_backend
+from exactgrad.goldens.chain import digest_of_group
+from exactgrad.goldens.golden import describe_bits
+from exactgrad.tensors import Tensor, array_of, wrap
+
+QUICK = "quick"
+# An exhaustive proof's pieces: an input's first byte, or a first operand's exponent field.
+SLICES = tuple(f"{number:02X}" for number in range(256))
+
+
+class Counterexample(NamedTuple):
+    case: str
+    culprit: str
+    found: str
+    judge: str
+    expected: str
+
+    def __str__(self) -> str:
+        return f"{self.case}: {self.culprit} gives {self.found}, {self.judge} {self.expected}"
+
+
+class DisprovedError(Exception):
+    def __init__(self, counterexample: Counterexample) -> None:
+        super().__init__(counterexample)
+        self.counterexample = counterexample
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What some pieces covered. The digest is of the right results, so it is the same anywhere."""
+
+    cases: int
+    by_reference: int
+    close_calls: int = 0
+    digest: str = field(kw_only=True)
+
+    @classmethod
+    def of(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            sum(part.cases for part in parts),
+            sum(part.by_reference for part in parts),
+            sum(part.close_calls for part in parts),
+            digest=digest_of_group(part.digest for part in parts),
+        )
+
+
+class Proof(ABC):
+    name: str
+    method: str
+
+    def pieces(self, exhaustive: bool) -> Sequence[str]:
+        return SLICES if exhaustive else (QUICK,)
+
+    @abstractmethod
+    def check(self, piece: str, backends: Sequence[str]) -> Tally:
+        """Raises DisprovedError at the first difference."""
+
+
+def computed(backend: str, operation: Callable[..., Tensor], *operands: Bits) -> Array:
+    with use_backend(backend):
+        result = operation(*(wrap(bits.view(np.float32)) for bits in operands))
+        return to_host(array_of(result, current_backend()))
+
+
+def first_difference(found: Array, expected: Bits) -> tuple[int, ...] | None:
+    if np.array_equal(found.view(np.uint32), expected):
+        return None
+    differs = canonical_bits(found) != expected
+    if not differs.any():
+        return None
+    return tuple(int(i) for i in np.unravel_index(differs.argmax(), differs.shape))
+
+
+def require_same(
+    name: str, operands: Sequence[Bits], culprit: str, found: Array, judge: str, expected: Bits
+) -> None:
+    """For an element-wise operation."""
+    if (at := first_difference(found, expected)) is not None:
+        case = f"{name} of {' and '.join(describe_bits(int(bits[at])) for bits in operands)}"
+        ours, theirs = (describe_bits(int(bits[at])) for bits in (canonical_bits(found), expected))
+        raise DisprovedError(Counterexample(case, culprit, ours, judge, theirs))

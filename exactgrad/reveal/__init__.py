@@ -1,0 +1,1 @@
+"""How a black-box sum or dot product adds: the library behind `exactgrad reveal`."""

@@ -1,0 +1,120 @@
+"""How far PyTorch's results are from ours, in a kilobyte or two however many there are."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactgrad.diff.distances import bit_lengths
+from exactgrad.diff.encodings import Integers
+from exactgrad.diff.statistics import UlpTally
+
+MEDIAN_BITS = 6
+ZERO_SIGN, NAN_BITS, NAN_AND_NUMBER = "zero_sign", "nan_bits", "nan_and_number"
+FLUSHED, INTEGERS = "flushed", "integers"
+_CHUNK = 1 << 15
+_COUNTED = 1 << 12
+_MAGNITUDE, _SMALLEST_NORMAL = np.uint32(0x7FFFFFFF), np.uint32(0x00800000)
+
+
+def _leading_bits(ulps: Integers) -> Integers:
+    dropped = np.maximum(bit_lengths(ulps) - MEDIAN_BITS, 0)
+    kept: Integers = ulps.astype(np.int64) >> dropped << dropped
+    return kept
+
+
+class _Relay(UlpTally):
+    """Passes the distances on. An exact median would cost each row half a megabyte and a file."""
+
+    def __init__(self, deviation: "Deviation") -> None:
+        super().__init__()
+        self._deviation = deviation
+
+    def _add_distances(self, ulps: Integers) -> None:
+        if len(ulps):
+            self._deviation.add_distances(ulps)
+
+
+class Deviation:
+    def __init__(self) -> None:
+        self.elements = self.differing = self.largest_ulp = 0
+        # Over a tensor's largest finite magnitude, so that a result near zero counts for little.
+        self.scaled_error = 0.0
+        self.kinds: Counter[str] = Counter()  # differences that a distance does not describe
+        self._distances: Counter[int] = Counter()
+
+    def add(self, theirs: NDArray[Any], ours: NDArray[Any], is_flushing: bool) -> int | None:
+        """Gives the first row-major position that differs."""
+        theirs, ours = theirs.reshape(-1), ours.reshape(-1)
+        self.elements += len(ours)
+        is_float = ours.dtype == np.float32
+        unequal = theirs.view(np.uint32) != ours.view(np.uint32) if is_float else theirs != ours
+        if not (count := int(np.count_nonzero(unequal))):
+            return None
+        self.differing += count
+        if is_float:
+            self._add_floats(theirs, ours, is_flushing)
+        else:
+            self.kinds[INTEGERS] += count
+        return int(unequal.argmax())
+
+    def add_distances(self, ulps: Integers) -> None:
+        self.largest_ulp = max(self.largest_ulp, int(ulps.max()))
+        is_small = ulps < _COUNTED
+        counts = np.bincount(ulps[is_small].astype(np.intp))
+        small, large = np.flatnonzero(counts), ulps[~is_small]
+        values, slots = np.unique(
+            _leading_bits(np.concatenate([small, large.astype(np.intp)])), return_inverse=True
+        )
+        totals = np.zeros(len(values), np.int64)
+        np.add.at(totals, slots, np.concatenate([counts[small], np.ones(len(large), np.intp)]))
+        self._distances.update(dict(zip(values.tolist(), totals.tolist(), strict=True)))
+
+    def merge(self, other: "Deviation") -> None:
+        self.elements += other.elements
+        self.differing += other.differing
+        self.largest_ulp = max(self.largest_ulp, other.largest_ulp)
+        self.scaled_error = max(self.scaled_error, other.scaled_error)
+        self.kinds.update(other.kinds)
+        self._distances.update(other._distances)
+
+    @property
+    def share(self) -> float:
+        return self.differing / max(self.elements, 1)
+
+    @property
+    def median_ulp(self) -> int:
+        """Of the elements at least 1 ULP apart, rounded down to MEDIAN_BITS significant bits."""
+        rank = (self._distances.total() - 1) // 2
+        for distance in sorted(self._distances):
+            if (rank := rank - self._distances[distance]) < 0:
+                return distance
+        return 0
+
+    def _add_floats(self, theirs: NDArray[Any], ours: NDArray[Any], is_flushing: bool) -> None:
+        tally, gap, scale = _Relay(self), 0.0, 0.0
+        for start in range(0, len(ours), _CHUNK):
+            a, b = theirs[start : start + _CHUNK], ours[start : start + _CHUNK]
+            scale = max(scale, _largest_finite(a), _largest_finite(b))
+            if len(positions := tally.add(a, b)):
+                a, b = a[positions], b[positions]
+                lost = b[a.view(np.uint32) & _MAGNITUDE == 0].view(np.uint32) & _MAGNITUDE
+                # A subnormal operand that is read as zero can take a normal result with it.
+                is_flushed = (lost != 0) & ((lost < _SMALLEST_NORMAL) | is_flushing)
+                self.kinds[FLUSHED] += int(np.count_nonzero(is_flushed))
+                with np.errstate(all="ignore"):
+                    gap = max(gap, float(np.fmax.reduce(abs(a.astype(float) - b), initial=0.0)))
+        found = tally.statistics()
+        self.kinds.update({k: getattr(found, k) for k in (ZERO_SIGN, NAN_BITS, NAN_AND_NUMBER)})
+        if found.nan_and_number or gap == math.inf:
+            self.scaled_error = math.inf
+        elif gap:
+            self.scaled_error = max(self.scaled_error, gap / scale)
+
+
+def _largest_finite(x: NDArray[Any]) -> float:
+    magnitudes = np.abs(x)
+    top = float(magnitudes.max())
+    return top if top < math.inf else float(magnitudes[np.isfinite(x)].max(initial=0))

@@ -1,0 +1,106 @@
+"""What an audit has found so far."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from exactgrad.diff.encodings import Encoding
+from exactgrad.torch.places import Place
+from exactgrad.torch_audit.causes import Cause, Inquiry
+from exactgrad.torch_audit.deviation import Deviation
+
+RANDOM, NOT_COVERED = "random", "not covered"
+_LAYER_NUMBER = re.compile(r"(?<![^.])[0-9]+(?![^.])")
+
+
+class Site(NamedTuple):
+    phase: str
+    operation: str
+    module: str
+
+
+class First(NamedTuple):
+    place: Place
+    operation: str
+    line: str | None
+    output: int  # which of the call's results, from 0
+    shape: tuple[int, ...]
+    element: tuple[int, ...]
+    encoding: Encoding
+    theirs: int
+    ours: int
+    cause_of: Inquiry
+    deviation: Deviation  # of that call alone
+
+    @property
+    def cause(self) -> Cause:
+        return self.cause_of.cause(self.deviation)
+
+
+@dataclass
+class Row:
+    calls: int = 0
+    deviation: Deviation = field(default_factory=Deviation)
+    # Calls of other shapes may differ for other reasons.
+    by_inquiry: dict[Inquiry, Deviation] = field(default_factory=dict)
+
+    def add(self, calls: int, inquiries: Iterable[tuple[Inquiry, Deviation]]) -> None:
+        self.calls += calls
+        for inquiry, deviation in inquiries:
+            self.by_inquiry.setdefault(inquiry, Deviation()).merge(deviation)
+            self.deviation.merge(deviation)
+
+    def causes(self) -> list[tuple[Cause, int]]:
+        """With the differing elements that each stands for, most first."""
+        elements: Counter[Cause] = Counter()
+        for inquiry, deviation in self.by_inquiry.items():
+            if deviation.differing:
+                elements[inquiry.cause(deviation)] += deviation.differing
+        return elements.most_common()
+
+
+class Skipped(NamedTuple):
+    kind: str
+    operation: str
+    reason: str
+
+
+@dataclass
+class Findings:
+    script: str
+    pytorch: dict[str, str | int] = field(default_factory=dict)  # what its bits depend on
+    rows: dict[Site, Row] = field(default_factory=dict)  # in the order of their first calls
+    first: First | None = None
+    skipped: Counter[Skipped] = field(default_factory=Counter)
+    skipped_at: dict[Skipped, str | None] = field(default_factory=dict)
+    steps: int = 0
+    ending: str = "finished"  # or stopped, failed, interrupted
+    failure: str | None = None
+
+    @property
+    def calls(self) -> int:
+        return sum(row.calls for row in self.rows.values())
+
+    @property
+    def status(self) -> str:
+        """A run that broke off proves no agreement."""
+        if self.first:
+            return "different"
+        return "same" if self.rows and self.ending in ("finished", "stopped") else "error"
+
+    def folded_rows(self) -> dict[Site, Row]:
+        """`layers.0.2` and `layers.1.2` become `layers.*.2`; a number that all share stays."""
+        groups: dict[Site, list[Site]] = {}
+        for site in self.rows:
+            pattern = site._replace(module=_LAYER_NUMBER.sub("*", site.module))
+            groups.setdefault(pattern, []).append(site)
+        folded = {}
+        for sites in groups.values():
+            parts = zip(*(site.module.split(".") for site in sites), strict=True)
+            module = ".".join(names[0] if len(set(names)) == 1 else "*" for names in parts)
+            row = folded[sites[0]._replace(module=module)] = Row()
+            for site in sites:
+                row.add(self.rows[site].calls, self.rows[site].by_inquiry.items())
+        return folded
