@@ -19,7 +19,7 @@ help:
 	@echo "make test           run the tests"
 	@echo "make lint           run ruff and mypy"
 	@echo "make check-cuda     run the CUDA kernels on the host with g++, and read their PTX; needs no GPU"
-	@echo "make check-models   download SmolLM2-135M and distilgpt2, and hold them against PyTorch and their goldens"
+	@echo "make check-models   download SmolLM2-135M and distilgpt2, and check them against PyTorch and their goldens"
 	@echo "make check-torch    run PyTorch's operations, models and scripts on our arithmetic"
 	@echo "make check-cluster  train, verify and prove on real Dask workers, and kill some of them"
 	@echo "make check-page     step through the page of lessons in headless Chromium"

@@ -19,25 +19,34 @@ ROOT = Path(__file__).resolve().parents[1]
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # tests/bridge runs the pages that need PyTorch.
 PAGES = [page for page in MANUAL if not page.name.startswith("torch")]
+WITH_COMMANDS = {"README.md", "differences.md", "teaching.md", "tutorial.md"}
 _FENCED = re.compile(r"^ *```.*?^ *```$", re.MULTILINE | re.DOTALL)
 _BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-_COMMAND = re.compile(r"^\$ exactgrad (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
+_CONSOLE = re.compile(r"^```console\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+_COMMAND = re.compile(r"^\$ exactgrad (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+_TIME = re.compile(r"\d+\.\d s$", re.MULTILINE)
 
 
 def run_examples(page):
-    """In one namespace, so that a block may go on from the one before."""
+    """In one namespace, so that a block may continue the one before.
+
+    A block that begins with `# NAME.py` is also saved as that file, for the page's commands.
+    """
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for block in _BLOCK.finditer(text):
+        if named := re.match(r"# (\w+\.py)\n", block[1]):
+            Path(named[1]).write_text(block[1], encoding="utf-8")
         lines_above = "\n" * text.count("\n", 0, block.start(1))  # for tracebacks
         exec(compile(lines_above + textwrap.dedent(block[1]), str(page), "exec"), namespace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run_and_commands_print_what_is_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     threads = eg.get_num_threads()
     try:
         run_examples(page)
+        check_commands(page)
     finally:
         eg.set_num_threads(threads)
 
@@ -114,23 +123,27 @@ def test_every_golden_extra_and_make_target_is_listed():
 
 
 def check_commands(page):
-    """Each prints what the page shows, where a line `…` stands for any lines."""
-    shown = _COMMAND.findall((ROOT / "docs" / page).read_text(encoding="utf-8"))
-    assert shown
+    """Each command in a `console` block prints what the page shows.
+
+    A line `…` stands for any lines, and a time at the end of a line for any time. Output that
+    depends on the machine goes in a `text` block.
+    """
+    shown = _COMMAND.findall("".join(_CONSOLE.findall(page.read_text(encoding="utf-8"))))
+    assert bool(shown) == (page.name in WITH_COMMANDS)
     for command, output in shown:
-        pattern = "(?:.*\n)*".join(map(re.escape, output.split("…\n")))
+        pattern = "(?:.*\n)*".join(map(re.escape, _TIME.sub("TIME", output).split("…\n")))
         printed = CliRunner().invoke(main, shlex.split(command)).output
-        assert re.fullmatch(pattern, printed), printed
+        assert re.fullmatch(pattern, _TIME.sub("TIME", printed)), printed
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "bits.md", "explain.md", "gradcheck.md"])
-def test_commands_print_what_is_shown(page):
-    check_commands(page)
+def test_other_output_than_is_shown_fails(tmp_path):
+    page = tmp_path / "README.md"
+    readme = (ROOT / page.name).read_text(encoding="utf-8")
+    page.write_text(readme.replace("100 steps", "101 steps"), encoding="utf-8")
+    with pytest.raises(AssertionError, match="100 steps"):
+        check_commands(page)
 
 
-def test_the_walk_through_prints_what_it_shows(tmp_path, monkeypatch):
-    page = ROOT / "docs" / "explaining.md"
-    monkeypatch.chdir(tmp_path)
-    Path("norm.py").write_text(_BLOCK.search(page.read_text(encoding="utf-8"))[1], encoding="utf-8")
-    run_examples(page)
-    check_commands(page.name)
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\|.*?\| \[.*?\]\(docs/(\S+)\) \|", prose(MANUAL[0]), re.MULTILINE)
+    assert sorted(listed) == [page.name for page in MANUAL[1:]]

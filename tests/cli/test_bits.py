@@ -14,7 +14,7 @@ from exactgrad.teach.bits_text import bits_lines
 from support.goldens import assert_refused, exactgrad
 from support.softfloat_oracles import EDGES, ROUNDINGS, bits_of, mpfr_outcome, value_of
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "bits.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "teaching.md"
 
 
 def report(*args):
@@ -127,7 +127,8 @@ def test_extreme_values_are_reported(text):
 
 
 def test_the_manual_prints_what_it_shows():
-    shown = re.findall(r"^\$ exactgrad (.*)\n((?:(?!```).*\n)*)", PAGE.read_text("utf-8"), re.M)
+    page = PAGE.read_text("utf-8")
+    shown = re.findall(r"^\$ exactgrad (bits .*)\n((?:(?!```).*\n)*)", page, re.M)
     assert shown
     for command, output in shown:
         assert exactgrad(*shlex.split(command)).output == output

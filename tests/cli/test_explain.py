@@ -103,8 +103,8 @@ def test_bad_input_gets_one_line(words, message):
 
 
 def test_the_manual_shows_what_is_printed():
-    page = (Path(__file__).parents[2] / "docs" / "explain.md").read_text(encoding="utf-8")
-    shown = re.findall(r"^\$ exactgrad (.*)\n((?:(?!\$ |```).*\n)*)", page, re.MULTILINE)
+    page = (Path(__file__).parents[2] / "docs" / "teaching.md").read_text(encoding="utf-8")
+    shown = re.findall(r"^\$ exactgrad (explain .*)\n((?:(?!\$ |```).*\n)*)", page, re.MULTILINE)
     assert shown
     for command, output in shown:
         result = exactgrad(*command.replace('"', "").split())

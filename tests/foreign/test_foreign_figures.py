@@ -1,4 +1,4 @@
-"""Measures the tables of docs/foreign.md. A failure prints the table that the page should have."""
+"""Measures the tables of docs/differences.md. A failure prints the table as it should be."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from exactgrad import foreign
 from exactgrad.foreign.llama import weight_shapes
 from support.tapped_llama import distance, restated
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "foreign.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "differences.md"
 ROWS, COLUMNS = 64, 1000
 N, HIDDEN, HEADS, TIME = 192, 512, 3, 64
 
