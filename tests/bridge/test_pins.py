@@ -1,0 +1,56 @@
+"""Every kernel keeps its bits, forward and backward. support/bridge_pins says how to add a pin."""
+
+import json
+from dataclasses import replace
+from functools import cache, partial
+from unittest.mock import patch
+
+import pytest
+
+from exactgrad.torch.kernels.table import KERNELS
+from support.bridge_pins import CASES, add_missing_pins, digests, read_pins
+
+PINS = read_pins()
+
+
+@cache
+def observe(name):
+    """The case's digests, and the operators whose kernels ran."""
+    reached = set()
+
+    def recording(operator, function, /, *args, **kwargs):
+        result = function(*args, **kwargs)
+        reached.add(operator)
+        return result
+
+    recorders = {
+        operator: replace(kernel, function=partial(recording, operator, kernel.function))
+        for operator, kernel in KERNELS.items()
+    }
+    with patch.dict(KERNELS, recorders):
+        return digests(CASES[name]), reached
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case_keeps_its_bits(name):
+    assert name in PINS, "add its pin: PYTHONPATH=tests python -m support.bridge_pins"
+    found, reached = observe(name)
+    assert reached, "the case runs no kernel"
+    assert found == PINS[name]
+
+
+def test_every_kernel_has_a_pin():
+    reached = set().union(*(observe(name)[1] for name in CASES.keys() & PINS.keys()))
+    missing = sorted(map(str, KERNELS.keys() - reached))
+    assert not missing, f"no pinned case runs {', '.join(missing)}"
+
+
+def test_every_pin_has_a_case():
+    assert sorted(PINS.keys() - CASES.keys()) == []
+
+
+def test_adding_pins_never_rewrites_one(tmp_path):
+    path, stale = tmp_path / "pins.json", {"exp": {"forward": "0"}, "gone": {"forward": "1"}}
+    path.write_text(json.dumps(stale))
+    assert add_missing_pins([CASES["exp"], CASES["log"]], path) == ["log"]
+    assert read_pins(path) == stale | {"log": PINS["log"]}

@@ -1,0 +1,4 @@
+from support.bridge_pins import CASES, add_missing_pins
+
+for name in add_missing_pins(CASES.values()):
+    print("pinned", name)
