@@ -7,11 +7,17 @@ from exactgrad.errors import ArgumentError, ArgumentTypeError
 
 
 class Format:
-    """A sign, a biased exponent and a fraction, with subnormals, infinities and NaNs."""
+    """A sign, a biased exponent and a fraction, with subnormals, infinities and NaNs.
 
-    def __init__(self, exponent_bits: int, fraction_bits: int) -> None:
-        self.width = 1 + exponent_bits + fraction_bits
+    Some 8-bit formats have no infinity, and are known by a suffix, their `variant`. In "fn" all
+    ones is NaN; in "fnuz" −0 is, and the bias is one more. `unpack` takes neither.
+    """
+
+    def __init__(self, exponent_bits: int, fraction_bits: int, variant: str = "") -> None:
+        self.exponent_bits = exponent_bits
         self.fraction_bits = fraction_bits
+        self.variant = variant
+        self.width = 1 + exponent_bits + fraction_bits
         self.precision = fraction_bits + 1
         self.hidden_bit = 1 << fraction_bits
         self.fraction_mask = self.hidden_bit - 1
@@ -20,12 +26,17 @@ class Format:
         self.sign_bit = 1 << (self.width - 1)
         self.pattern_count = 1 << self.width
         self.infinity = self.field_mask << fraction_bits
-        bias = self.field_mask >> 1
+        # The magnitude after the largest finite one.
+        self.overflow = {"": self.infinity, "fn": self.sign_bit - 1, "fnuz": self.sign_bit}[variant]
+        bias = (self.field_mask >> 1) + (variant == "fnuz")
         self.min_quantum = 1 - bias - fraction_bits  # the smallest subnormal is 2**min_quantum
 
 
+FP8_E4M3 = Format(exponent_bits=4, fraction_bits=3, variant="fn")
+FP8_E5M2 = Format(exponent_bits=5, fraction_bits=2)
 BINARY16 = Format(exponent_bits=5, fraction_bits=10)
 BFLOAT16 = Format(exponent_bits=8, fraction_bits=7)
+TF32 = Format(exponent_bits=8, fraction_bits=10)
 BINARY32 = Format(exponent_bits=8, fraction_bits=23)
 BINARY64 = Format(exponent_bits=11, fraction_bits=52)
 
