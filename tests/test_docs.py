@@ -20,10 +20,11 @@ MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # tests/bridge runs the pages that need PyTorch.
 PAGES = [page for page in MANUAL if not page.name.startswith("torch")]
 WITH_COMMANDS = {"README.md", "differences.md", "teaching.md", "tutorial.md"}
+# Its output depends on the processor and on numpy's BLAS.
+MACHINE_DEPENDENT = "reveal numpy.dot"
 _FENCED = re.compile(r"^ *```.*?^ *```$", re.MULTILINE | re.DOTALL)
 _BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-_CONSOLE = re.compile(r"^```console\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-_COMMAND = re.compile(r"^\$ exactgrad (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+_COMMAND = re.compile(r"^\$ exactgrad (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
 _TIME = re.compile(r"\d+\.\d s$", re.MULTILINE)
 
 
@@ -123,14 +124,12 @@ def test_every_golden_extra_and_make_target_is_listed():
 
 
 def check_commands(page):
-    """Each command in a `console` block prints what the page shows.
-
-    A line `…` stands for any lines, and a time at the end of a line for any time. Output that
-    depends on the machine goes in a `text` block.
-    """
-    shown = _COMMAND.findall("".join(_CONSOLE.findall(page.read_text(encoding="utf-8"))))
+    """Each prints what the page shows. A line `…` stands for any lines, and times may differ."""
+    shown = _COMMAND.findall(page.read_text(encoding="utf-8"))
     assert bool(shown) == (page.name in WITH_COMMANDS)
     for command, output in shown:
+        if command == MACHINE_DEPENDENT:
+            continue
         pattern = "(?:.*\n)*".join(map(re.escape, _TIME.sub("TIME", output).split("…\n")))
         printed = CliRunner().invoke(main, shlex.split(command)).output
         assert re.fullmatch(pattern, _TIME.sub("TIME", printed)), printed
