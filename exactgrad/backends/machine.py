@@ -12,7 +12,7 @@ import numpy as np
 from exactgrad import __version__
 from exactgrad.backends.selection import current_backend, use_backend
 
-_ARITHMETIC = ("softfloat", "backends", "ops", "audit/proofs")
+_ARITHMETIC = ("softfloat", "backends", "arith", "ops", "prove")
 
 
 def processor_name() -> str:
@@ -42,7 +42,7 @@ def machine_facts(backends: Sequence[str]) -> dict[str, str]:
 
 def _source_digest() -> str:
     """Of the code that computes and judges, because a version number outlives many edits."""
-    root, hasher = Path(exactgrad.__file__).parent, sha256()
+    root, hasher = Path(__file__).parents[1], sha256()
     files = (path for folder in _ARITHMETIC for path in (root / folder).rglob("*.py"))
     for path in sorted(files, key=lambda path: path.parts):
         hasher.update(sha256(path.read_bytes().replace(b"\r\n", b"\n")).digest())
