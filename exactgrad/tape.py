@@ -1,10 +1,10 @@
-"""Nodes and the reverse sweep. The tape knows no operation by name."""
+"""Nodes, the reverse sweep and their observers. The tape knows no operation by name."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
 
@@ -13,7 +13,6 @@ from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Accumulating, Number, Scalar
 from exactgrad.backends.spans import Spans
 from exactgrad.errors import ShapeError, TapeError
-from exactgrad.observers import Label, current_module, observers
 from exactgrad.scopes import setting
 
 # Called with the output's gradient, then one `Gradient` for each operand.
@@ -21,7 +20,11 @@ Rule: TypeAlias = Callable[..., None]
 
 _serials = itertools.count()
 _recording: ContextVar[bool] = ContextVar("recording", default=True)
+_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+_module: ContextVar[Label | None] = ContextVar("module", default=None)
 is_grad_enabled = _recording.get
+observers = _observers.get
+current_module = _module.get
 
 
 @contextmanager
@@ -29,6 +32,23 @@ def no_grad() -> Iterator[None]:
     """Compute without appending to the tape; also a decorator, as `@no_grad()`."""
     with setting(_recording, False):
         yield
+
+
+class Label:
+    """A module's or parameter's name. Its parent may be attached to a larger model later."""
+
+    __slots__ = ("name", "parent")
+
+    def __init__(self, name: str = "", parent: Label | None = None) -> None:
+        self.name = name
+        self.parent = parent
+
+    def __str__(self) -> str:
+        return ".".join(part for part in (str(self.parent or ""), self.name) if part)
+
+
+def inside_module(label: Label) -> AbstractContextManager[None]:
+    return setting(_module, label)
 
 
 class Node:
@@ -67,6 +87,29 @@ class Node:
         self.label: Label | None = current_module() if operands else None
         self.keeps_grad = not operands
         self.grad: Array | None = None
+
+
+class Observer:
+    """Override what you need. The arrays are a backend's own: read them, never write."""
+
+    def starting(self) -> None:
+        """An operation, a sweep or a rule is about to compute. A hook below reports the result."""
+
+    def forward(self, op: str, operands: Sequence[Array], value: Array, node: Node | None) -> None:
+        """An operation ran. It has no node if no gradient is wanted; see `current_module`."""
+
+    def seeded(self, root: Node, gradient: Array) -> None:
+        """A sweep begins, with this gradient of its root."""
+
+    def backward(self, node: Node, gradients: Sequence[Array]) -> None:
+        """A node's rule ran. These are the running totals of the operands that want one."""
+
+    def swept(self, value: Array, leaves: Sequence[tuple[Node, Array]]) -> None:
+        """A sweep ended: the root's value, and this sweep's gradient of each leaf, oldest first."""
+
+
+def observe(observer: Observer) -> AbstractContextManager[None]:
+    return setting(_observers, (*observers(), observer))
 
 
 class Gradient:

@@ -1,5 +1,6 @@
 """What a backend's array is, and the ways into and out of one that no CPU state can disturb."""
 
+import struct
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
@@ -11,7 +12,10 @@ from numpy.typing import NDArray
 
 from exactgrad import softfloat as sf
 from exactgrad.backends import fpstate
-from exactgrad.errors import ArgumentTypeError, ShapeError
+from exactgrad.backends.formula import Number
+from exactgrad.errors import ArgumentTypeError, OutOfRangeError, ShapeError
+from exactgrad.softfloat.formats import BINARY64
+from exactgrad.softfloat.rounding import round_to_format
 
 # A backend's own array of binary32 values. It has numpy's shape, ndim, size, basic indexing,
 # reshape, transpose and swapaxes. Never compute with its operators, and never write to it.
@@ -25,6 +29,8 @@ CANONICAL_NAN = 0x7FC00000
 _INFINITY = 0x7F800000
 _MAGNITUDE = 0x7FFFFFFF
 _EXACT_IN_BINARY64 = 2**53
+
+_INT64 = np.iinfo(np.int64)
 
 
 def to_host(array: Array) -> NDArray[Any]:
@@ -137,3 +143,44 @@ def gather_axes(x: Array, axes: Sequence[int]) -> Array:
     others = [axis for axis in range(x.ndim) if axis not in axes]
     sizes = [x.shape[axis] for axis in others]
     return x.transpose((*others, *axes)).reshape(*sizes, prod(x.shape[axis] for axis in axes))
+
+
+def binary64_bits(number: Number) -> int:
+    """The nearest binary64 pattern, rounded in integers so that no CPU mode can change it."""
+    if isinstance(number, float):
+        return int.from_bytes(struct.pack(">d", number), "big")
+    numerator, denominator = Fraction(number).as_integer_ratio()
+    # Enough places for the quotient to reach below the last bit; the remainder is then jammed.
+    places = BINARY64.precision + 1 + denominator.bit_length()
+    quotient, remainder = divmod(abs(numerator) << places, denominator)
+    jammed = quotient << 1 | (remainder != 0)
+    return round_to_format(numerator < 0, jammed, -places - 1, None, BINARY64)
+
+
+def nearest_float(number: Number) -> float:
+    value: float = struct.unpack(">d", binary64_bits(number).to_bytes(8, "big"))[0]
+    return value
+
+
+def as_ids(values: Any, what: str = "ids") -> Indices:
+    """A copy, so that the caller may reuse its array before the backward sweep."""
+    try:
+        ids = np.asarray(list(values) if isinstance(values, bytes | bytearray) else values)
+    except ValueError as error:
+        raise ShapeError(f"the lists of {what} have different lengths") from error
+    if ids.dtype.kind in "iu" or (ids.dtype == object and all(type(x) is int for x in ids.flat)):
+        for extreme in (int(ids.min()), int(ids.max())) if ids.size else ():
+            if not _INT64.min <= extreme <= _INT64.max:
+                raise OutOfRangeError(f"id {extreme} is out of range")
+    elif ids.size:
+        raise ArgumentTypeError(f"{what} must be integers in a list or array, not {ids.dtype.name}")
+    return ids.astype(np.int64)
+
+
+def checked_ids(values: Any, count: int) -> Indices:
+    """`values` as ids, each in 0 … count − 1. Compiled kernels trust them, hence the check."""
+    ids = as_ids(values)
+    outside = (ids < 0) | (ids >= count)
+    if outside.any():
+        raise OutOfRangeError(f"id {ids[outside].flat[0]} is out of range 0 to {count - 1}")
+    return ids

@@ -46,12 +46,12 @@ def view_strides(layout: Layout, shape: Shape) -> Shape | None:
     """Those of a view with the same elements in this shape; None if it takes a copy."""
     if 0 in shape:
         return row_major(shape)[1]
-    # A view exists if each new axis lies within one evenly spaced stretch of the old ones.
-    stretches = merged(axes_of(layout[0], [layout]))
+    # A view exists if each new axis lies within one evenly spaced segment of the old ones.
+    segments = merged(axes_of(layout[0], [layout]))
     strides, left, stride = [], 1, 0
     for size in reversed(shape):
         if left == 1 and size > 1:
-            left, (stride,) = stretches.pop()
+            left, (stride,) = segments.pop()
         if left % size:
             return None
         strides.append(stride)

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes
+from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes, checked_ids
 from exactgrad.backends.formula import Formula, Number
-from exactgrad.backends.ids import checked_ids
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.orders import Order
 from exactgrad.backends.spans import Spans

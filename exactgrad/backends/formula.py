@@ -11,13 +11,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias, TypeVar
 
 from exactgrad.errors import ArgumentTypeError
 
 Number: TypeAlias = int | float | Fraction | Decimal | str
 Operand: TypeAlias = "Scalar | Number"
 Formula: TypeAlias = "Callable[..., Scalar | tuple[Scalar, ...]]"
+
+_Formula = TypeVar("_Formula", bound=Formula)
+# Formulas whose purpose is to round. They mean nothing in any arithmetic but binary32.
+STAIRCASES: list[Formula] = []
 
 
 class Scalar:
@@ -159,3 +163,9 @@ def results_of(formula: Formula, *operands: Scalar) -> tuple[Scalar, ...]:
     if not results or not all(isinstance(result, Scalar) for result in results):
         raise ArgumentTypeError("a formula must return values computed from its arguments")
     return results
+
+
+def staircase(formula: _Formula) -> _Formula:
+    """Mark a formula that rounds its first operand, so that it does so at high precision too."""
+    STAIRCASES.append(formula)
+    return formula

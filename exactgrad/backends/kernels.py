@@ -7,12 +7,15 @@ A masked term is +0 and keeps its place, whatever its operands are.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from exactgrad.backends.arrays import Array, Indices, Shape
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.backends.spans import Spans
+
+# a, b, start, terms and wanted, as for `Kernels.matmul`.
+Product: TypeAlias = tuple[Array, Array, Array | None, Spans | None, Spans | None]
 
 
 class Kernels(ABC):
@@ -118,3 +121,22 @@ class Kernels(ABC):
 
     @abstractmethod
     def broadcast_to(self, x: Array, shape: Shape) -> Array: ...
+
+
+def product_in_parts(
+    kernels: Kernels, multiply: Callable[..., Array], product: Product, run: int | None
+) -> Array:
+    """A product of any depth, from a `multiply` that adds its runs' totals one by one.
+
+    It is called for each run of runs, with the index of the first term; the results are summed.
+    """
+    a, b, start, terms, wanted = product
+    if run is None or a.shape[-1] <= run * run:
+        return multiply(*product, run, 0)
+    totals = []
+    for first in range(0, a.shape[-1], run * run):
+        part = slice(first, first + run * run)
+        operands = (a[..., part], b[..., part, :], None if first else start)
+        totals.append(multiply(*operands, terms, wanted, run, first))
+    stacked = kernels.concat([total.reshape(1, total.size) for total in totals], 0)
+    return kernels.sum(stacked.swapaxes(0, 1), None, None, None, run).reshape(totals[0].shape)

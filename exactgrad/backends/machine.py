@@ -41,7 +41,7 @@ def machine_facts(backends: Sequence[str]) -> dict[str, str]:
 
 
 def _source_digest() -> str:
-    """Of the code that computes and judges, because a version number outlives many edits."""
+    """Of the code that computes and checks, because a version number outlives many edits."""
     root, hasher = Path(__file__).parents[1], sha256()
     files = (path for folder in _ARITHMETIC for path in (root / folder).rglob("*.py"))
     for path in sorted(files, key=lambda path: path.parts):

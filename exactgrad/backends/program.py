@@ -24,7 +24,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from exactgrad import softfloat as sf
-from exactgrad.backends.binary64 import binary64_bits
+from exactgrad.backends.arrays import binary64_bits
 from exactgrad.backends.formula import Number, Operand, Scalar
 from exactgrad.errors import ArgumentTypeError
 

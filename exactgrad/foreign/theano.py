@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exactgrad import ops
-from exactgrad.backends.arrays import Array, Indices, Shape
+from exactgrad.backends.arrays import Array, Indices, Shape, checked_ids
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import log, select
-from exactgrad.backends.ids import checked_ids
 from exactgrad.backends.selection import current_backend, use_order
 from exactgrad.errors import ShapeError
 from exactgrad.foreign.storage import stored

@@ -6,9 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from exactgrad import nn, ops
-from exactgrad.backends.arrays import Indices
-from exactgrad.backends.binary64 import nearest_float
-from exactgrad.backends.ids import as_ids, checked_ids
+from exactgrad.backends.arrays import Indices, as_ids, checked_ids, nearest_float
 from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.nn.placement import Placement
 from exactgrad.observers import inside_module

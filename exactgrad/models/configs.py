@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from exactgrad.backends.binary64 import nearest_float
+from exactgrad.backends.arrays import nearest_float
 from exactgrad.errors import ArgumentError
 from exactgrad.io.options import Options, shown
 from exactgrad.models.gpt2 import GPT2Config

@@ -7,9 +7,8 @@ from typing import Any
 
 from exactgrad import nn
 from exactgrad import softfloat as sf
-from exactgrad.backends.arrays import Array, canonical_bits
+from exactgrad.backends.arrays import Array, canonical_bits, checked_ids
 from exactgrad.backends.formula import Number, exp
-from exactgrad.backends.ids import checked_ids
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.hyperparameters import INFINITY, ONE, non_negative_bits, positive_bits

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from exactgrad.backends.arrays import round_to_binary32
+from exactgrad.backends.arrays import as_ids, round_to_binary32
 from exactgrad.backends.formula import Number
-from exactgrad.backends.ids import as_ids
 from exactgrad.errors import ArgumentError
 from exactgrad.shapes import ShapeLike, checked_shape, plain_number, unpacked, whole_number
 from exactgrad.tensors import Tensor, TensorLike, wrap

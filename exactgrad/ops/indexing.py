@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Indices, Shape
+from exactgrad.backends.arrays import Array, Indices, Shape, checked_ids
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.ids import checked_ids
 from exactgrad.errors import ArgumentTypeError, OutOfRangeError, ShapeError
 from exactgrad.ops.define import Result, operation
 from exactgrad.tape import Gradient

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Indices
+from exactgrad.backends.arrays import Array, Indices, as_ids, checked_ids
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Scalar, exp, log, select
-from exactgrad.backends.ids import as_ids, checked_ids
 from exactgrad.errors import ShapeError
 from exactgrad.ops.define import Result, operation
 from exactgrad.ops.probability import shifted_exponentials

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import Scalar, select
-from exactgrad.backends.staircases import staircase
+from exactgrad.backends.formula import Scalar, select, staircase
 from exactgrad.errors import ArgumentError, ArgumentTypeError
 from exactgrad.ops.define import Result, operation
 from exactgrad.shapes import flag

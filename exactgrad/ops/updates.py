@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Indices, Shape
+from exactgrad.backends.arrays import Array, Indices, Shape, as_ids
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.ids import as_ids
 from exactgrad.errors import OutOfRangeError, ShapeError
 from exactgrad.ops.define import Result, operation
 from exactgrad.shapes import checked_axis, with_numpy_names

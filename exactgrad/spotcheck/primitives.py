@@ -13,8 +13,7 @@ from exactgrad.backends.arrays import CANONICAL_NAN, Array, Indices, Shape, cano
 from exactgrad.backends.backend import Backend, Call
 from exactgrad.backends.formula import Formula, select
 from exactgrad.backends.kernels import Kernels
-from exactgrad.backends.orders import Order
-from exactgrad.backends.orders.terms import apply
+from exactgrad.backends.orders import Order, apply
 from exactgrad.backends.reference import ZERO, ReferenceKernels, compare_ranks, evaluate, total
 from exactgrad.backends.spans import Spans
 from exactgrad.spotcheck.plan import Dice

@@ -14,9 +14,7 @@ import numpy as np
 from exactgrad.backends.arrays import Array, canonical_bits, to_host
 from exactgrad.backends.backend import Call, observe_calls
 from exactgrad.backends.kernels import Kernels
-from exactgrad.backends.orders import Order
-from exactgrad.backends.orders.exact import exact
-from exactgrad.backends.orders.terms import TermOrder, rounded_terms
+from exactgrad.backends.orders import Order, TermOrder, exact, rounded_terms
 from exactgrad.backends.reference import ReferenceKernels, observe_scalars
 from exactgrad.errors import ArgumentError, BackendError
 from exactgrad.observers import Observer, observe

@@ -17,9 +17,7 @@ from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend, Call
 from exactgrad.backends.formula import Formula, Operand, Scalar, fma, results_of
 from exactgrad.backends.kernels import Kernels
-from exactgrad.backends.orders import Order, find_order
-from exactgrad.backends.orders.terms import TermOrder, plus
-from exactgrad.backends.orders.trees import lanes
+from exactgrad.backends.orders import Order, TermOrder, find_order, lanes, plus
 from exactgrad.backends.selection import current_backend, impose, use_backend
 from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.mode import compute, outputs

@@ -10,8 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from exactgrad.backends.arrays import canonical_bits, gather_axes, round_to_binary32
-from exactgrad.backends.ids import as_ids, checked_ids
+from exactgrad.backends.arrays import (
+    as_ids,
+    canonical_bits,
+    checked_ids,
+    gather_axes,
+    round_to_binary32,
+)
 from exactgrad.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, ShapeError
 from support.floats import assert_same_bits, from_bits
 

@@ -11,7 +11,8 @@ from hypothesis.strategies import data
 
 import exactgrad as eg
 from exactgrad.backends.cuda import CudaKernels, driver, selftest
-from exactgrad.backends.cuda.arrays import Buffer, DeviceArray
+from exactgrad.backends.cuda.arrays import DeviceArray
+from exactgrad.backends.cuda.driver import Buffer
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.backends.selection import current_backend
 from exactgrad.backends.spans import causal_rows

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from exactgrad.backends import estimates, formula
-from exactgrad.backends.binary64 import nearest_float
+from exactgrad.backends.arrays import nearest_float
 from exactgrad.backends.estimates import error_function, exponential, logarithm, trigonometric
 from exactgrad.backends.estimates.polynomials import ONE, economised
 from exactgrad.backends.estimates.power import POWER_ERROR, magnitude_estimate

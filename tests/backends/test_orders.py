@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import exactgrad as eg
-from exactgrad.backends.orders import MAX_WIDTH, find_order, terms
+from exactgrad.backends import orders
+from exactgrad.backends.orders import MAX_WIDTH, find_order
 from exactgrad.backends.selection import current_backend
 from support import floats, layouts
 from support.floats import assert_same_bits, from_bits
@@ -49,7 +50,7 @@ def test_sums_and_dot_products(backend, order):
 @pytest.mark.parametrize("order", FOREIGN_ORDERS)
 @pytest.mark.parametrize("terms_at_once", [20, 1 << 21])
 def test_matrix_products(backend, order, terms_at_once, monkeypatch):
-    monkeypatch.setattr(terms, "_TERMS_AT_ONCE", terms_at_once)
+    monkeypatch.setattr(orders, "_TERMS_AT_ONCE", terms_at_once)
     rng = np.random.default_rng(2)
     for m, k, n in ((3, 10, 2), (1, 22, 3), (2, 0, 2), (0, 3, 2), (2, 1, 1)):
         for draw in DRAWS:

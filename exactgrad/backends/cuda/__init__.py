@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from exactgrad.backends.arrays import Array, Indices, Shape, floats_from_bits, number_bits
-from exactgrad.backends.cuda import driver, maps, ranking, selftest, sums
-from exactgrad.backends.cuda.arrays import DeviceArray
-from exactgrad.backends.cuda.rows import ADD, PUT, TAKE, move_rows
+from exactgrad.backends.cuda import driver, primitives, selftest
+from exactgrad.backends.cuda.arrays import DeviceArray, copy_into
+from exactgrad.backends.cuda.primitives import ADD, PUT, TAKE, move_rows
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.backends.host import unit_roots
-from exactgrad.backends.kernels import Kernels
-from exactgrad.backends.long_products import product_in_parts
+from exactgrad.backends.kernels import Kernels, product_in_parts
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
 
@@ -54,20 +53,22 @@ class CudaKernels(Kernels):
     def map(
         self, formula: Formula, operands: Sequence[Array], shape: Shape, spans: Spans | None
     ) -> tuple[Array, ...]:
-        return maps.map_formula(formula, [_on_device(x) for x in operands], shape, spans)
+        return primitives.map_formula(formula, [_on_device(x) for x in operands], shape, spans)
 
     def scan(
         self, formula: Formula, operands: Sequence[Array], shape: Shape, reverse: bool
     ) -> Array:
         program = trace(formula, 1 + len(operands))
         if program.doubt is None:
-            return maps.scan_formula(program, [_on_device(x) for x in operands], shape, reverse)
+            return primitives.scan_formula(
+                program, [_on_device(x) for x in operands], shape, reverse
+            )
         return super().scan(formula, operands, shape, reverse)
 
     def sum(
         self, a: Array, b: Array | None, start: Array | None, spans: Spans | None, run: int | None
     ) -> Array:
-        return sums.row_sums(_on_device(a), _on_device(b), _on_device(start), spans, run)
+        return primitives.row_sums(_on_device(a), _on_device(b), _on_device(start), spans, run)
 
     def matmul(
         self,
@@ -79,16 +80,16 @@ class CudaKernels(Kernels):
         run: int | None,
     ) -> Array:
         product = (_on_device(a), _on_device(b), _on_device(start), terms, wanted)
-        return product_in_parts(self, sums.multiply, product, run)
+        return product_in_parts(self, primitives.multiply, product, run)
 
     def max(self, x: Array, spans: Spans | None) -> Array:
-        return ranking.tops(_on_device(x), spans)[0]
+        return primitives.tops(_on_device(x), spans)[0]
 
     def argmax(self, x: Array) -> Indices:
-        return ranking.tops(_on_device(x), None)[1].read(x.shape[:-1], np.int64)
+        return primitives.tops(_on_device(x), None)[1].read(x.shape[:-1], np.int64)
 
     def argsort(self, x: Array, descending: bool) -> Indices:
-        return ranking.sorted_indices(_on_device(x), descending)
+        return primitives.sorted_indices(_on_device(x), descending)
 
     def scatter_add(self, base: Array, ids: Indices, rows: Array) -> Array:
         result = _on_device(base).copy()
@@ -106,7 +107,7 @@ class CudaKernels(Kernels):
             rows = values.broadcast_to(index.shape + base.shape[1:])
             move_rows(PUT, result, index.ravel(), rows.reshape(index.size, *base.shape[1:]))
         else:
-            maps.copy_into(result[index], values)
+            copy_into(result[index], values)
         return result
 
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
@@ -115,7 +116,7 @@ class CudaKernels(Kernels):
         result, first = DeviceArray.empty(tuple(sizes)), 0
         for array in arrays:
             part = result.swapaxes(0, axis)[first : first + array.shape[axis]]
-            maps.copy_into(part.swapaxes(0, axis), _on_device(array))
+            copy_into(part.swapaxes(0, axis), _on_device(array))
             first += array.shape[axis]
         return result
 

@@ -12,28 +12,9 @@ from numpy.typing import NDArray
 
 from exactgrad.backends.arrays import Shape
 from exactgrad.backends.axes import axes_of, row_major, view_strides
-from exactgrad.backends.cuda import driver
-
-
-class Buffer:
-    """Memory on the device, for the host's integers or an array's elements."""
-
-    def __init__(self, size: int) -> None:
-        self._memory = driver.allocate(max(size, 1))
-        self.address: int = self._memory.ptr
-
-    @classmethod
-    def holding(cls, host: NDArray[Any]) -> Buffer:
-        buffer = cls(host.nbytes)
-        if host.size:
-            driver.upload(buffer.address, np.ascontiguousarray(host))
-        return buffer
-
-    def read(self, shape: Shape, dtype: Any, offset: int = 0) -> NDArray[Any]:
-        host = np.empty(shape, dtype)
-        if host.size:
-            driver.download(self.address + offset, host)
-        return host
+from exactgrad.backends.cuda.driver import Buffer
+from exactgrad.backends.cuda.launch import launch_map
+from exactgrad.backends.trace import trace
 
 
 class DeviceArray:
@@ -87,8 +68,6 @@ class DeviceArray:
         return self if all(len(set(axis.strides)) == 1 for axis in axes) else self.copy()
 
     def copy(self) -> DeviceArray:
-        from exactgrad.backends.cuda.maps import copy_into  # which needs this class
-
         result = DeviceArray.empty(self.shape)
         copy_into(result, self)
         return result
@@ -137,3 +116,7 @@ class DeviceArray:
     def _stand_in(self) -> NDArray[Any]:
         """A numpy array of this shape in one byte, which gives numpy's shapes and errors."""
         return np.ndarray(self.shape, np.uint8, b"\0", 0, (0,) * self.ndim)
+
+
+def copy_into(destination: DeviceArray, source: DeviceArray) -> None:
+    launch_map(trace(lambda x: x, 1), [destination, source], None)

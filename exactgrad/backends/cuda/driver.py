@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from exactgrad.backends.arrays import Shape
 from exactgrad.backends.cuda import nvrtc
 from exactgrad.errors import BackendError
 
@@ -152,3 +153,24 @@ def load(source: str) -> Launch:
                 kernel((blocks,), (threads,), (arguments,))
 
     return launch
+
+
+class Buffer:
+    """Memory on the device, for the host's integers or an array's elements."""
+
+    def __init__(self, size: int) -> None:
+        self._memory = allocate(max(size, 1))
+        self.address: int = self._memory.ptr
+
+    @classmethod
+    def holding(cls, host: NDArray[Any]) -> Self:
+        buffer = cls(host.nbytes)
+        if host.size:
+            upload(buffer.address, np.ascontiguousarray(host))
+        return buffer
+
+    def read(self, shape: Shape, dtype: Any, offset: int = 0) -> NDArray[Any]:
+        host = np.empty(shape, dtype)
+        if host.size:
+            download(self.address + offset, host)
+        return host

@@ -8,10 +8,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from exactgrad.backends.arrays import Shape
-from exactgrad.backends.axes import FLOAT_BYTES, Layout, axes_of, merged, parts
+from exactgrad.backends.arrays import Array, Shape
+from exactgrad.backends.axes import FLOAT_BYTES, Layout, axes_of, layouts_of, merged, parts
 from exactgrad.backends.cuda import driver
-from exactgrad.backends.cuda.arrays import Buffer, DeviceArray
+from exactgrad.backends.cuda.driver import Buffer
+from exactgrad.backends.cuda.formulas import definition_of
+from exactgrad.backends.program import Program
 from exactgrad.backends.spans import Spans
 
 THREADS = 256
@@ -38,7 +40,7 @@ def walk(shape: Shape, layouts: tuple[Layout, ...]) -> Walk:
     return Walk(room, (len(axes), *words, *[0] * ((room - len(axes)) * (1 + len(layouts)))))
 
 
-def outer_walk(shape: Shape, arrays: Sequence[DeviceArray], inner: int) -> Walk:
+def outer_walk(shape: Shape, arrays: Sequence[Array], inner: int) -> Walk:
     """Over all but the `inner` last axes."""
     return walk(shape[:-inner], tuple((x.shape[:-inner], x.strides[:-inner]) for x in arrays))
 
@@ -74,3 +76,15 @@ def _kernel(name: str, room: int, definitions: str) -> Callable[[int, int, list[
     )
     sizes = f"constexpr int THREADS = {THREADS}, AXES = {room};"
     return driver.load("\n".join([sizes, common, definitions, own]))
+
+
+def launch_map(
+    program: Program,
+    arrays: Sequence[Array],
+    spans: Spans | None,
+    doubts: tuple[int, int] = (0, 0),
+) -> None:
+    """`arrays` are the results, then the operands."""
+    shape, count = arrays[0].shape, arrays[0].size
+    words = [*(array.address for array in arrays), count, *span_words(spans), *doubts]
+    launch("map", blocks_for(count), words, walk(shape, layouts_of(arrays)), definition_of(program))

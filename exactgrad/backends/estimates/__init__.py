@@ -14,9 +14,9 @@ from collections.abc import Callable
 
 from exactgrad.backends.estimates.error_function import erf
 from exactgrad.backends.estimates.exponential import exp, tanh
-from exactgrad.backends.estimates.fused import fma
 from exactgrad.backends.estimates.logarithm import log
 from exactgrad.backends.estimates.power import power
+from exactgrad.backends.estimates.rounding import fma
 from exactgrad.backends.estimates.trigonometric import cos, sin
 from exactgrad.backends.formula import Scalar
 

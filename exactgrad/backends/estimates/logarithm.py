@@ -4,7 +4,7 @@ from fractions import Fraction
 from functools import cache
 from math import inf, isqrt, nan
 
-from exactgrad.backends.binary64 import binary64_bits
+from exactgrad.backends.arrays import binary64_bits
 from exactgrad.backends.estimates.exponential import LN2
 from exactgrad.backends.estimates.polynomials import ONE, Polynomial, economised, horner
 from exactgrad.backends.estimates.rounding import ROUNDER, UNIT, rounded

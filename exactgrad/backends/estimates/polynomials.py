@@ -7,7 +7,7 @@ so many that its own rounding does not count beside float64's.
 from collections.abc import Sequence
 from fractions import Fraction
 
-from exactgrad.backends.binary64 import nearest_float
+from exactgrad.backends.arrays import nearest_float
 from exactgrad.backends.formula import Operand, Scalar
 from exactgrad.backends.program import mul_add
 

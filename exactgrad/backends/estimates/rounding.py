@@ -1,4 +1,4 @@
-"""The rounding test, and the small steps that the estimates share."""
+"""The rounding test, the small steps that the estimates share, and fma, which needs no more."""
 
 from fractions import Fraction
 
@@ -10,6 +10,8 @@ UNIT = Fraction(1, 1 << 53)
 # A float64 this large has no fraction. Adding it rounds a small number to an integer (at most
 # 1/2 + 2⁻¹¹ away, with double rounding) and leaves that integer in the low bits of the sum.
 ROUNDER = 3 << 51
+
+FMA_ERROR = 4 * UNIT
 
 
 def rounded(estimate: Scalar, error: Fraction, *, signed: bool = True) -> Scalar:
@@ -32,3 +34,12 @@ def clamp(x: Scalar, low: int, high: int) -> Scalar:
     """A NaN stays a NaN."""
     at_least_low = select(x < low, low, x)
     return select(at_least_low > high, high, at_least_low)
+
+
+def fma(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+    """From the float64 product, which is exact."""
+    product, addend = widen(a) * widen(b), widen(c)
+    total = product + addend
+    # Taking the larger term from a rounded sum is exact, and leaves the other only if the sum was.
+    is_exact = (total - product == addend) & (total - addend == product)
+    return rounded(select(is_exact, beyond_doubt(total), total), FMA_ERROR)

@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cache
 from math import factorial
 
-from exactgrad.backends.binary64 import nearest_float
+from exactgrad.backends.arrays import nearest_float
 from exactgrad.backends.estimates.polynomials import ONE, PLACES, Polynomial, economised, horner
 from exactgrad.backends.estimates.rounding import ROUNDER, UNIT, rounded
 from exactgrad.backends.formula import Scalar, select

@@ -13,13 +13,16 @@ from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes
 from exactgrad.backends.axes import FLOAT_BYTES, view_strides
 from exactgrad.backends.formula import Formula
 from exactgrad.backends.host import HostKernels
-from exactgrad.backends.long_products import product_in_parts
+from exactgrad.backends.kernels import product_in_parts
 from exactgrad.backends.native.launch import check_launching
 from exactgrad.backends.native.maps import map_formula, scan_formula
-from exactgrad.backends.native.maxima import row_maxima
 from exactgrad.backends.native.products import multiply
-from exactgrad.backends.native.rows import has_adjacent_rows, with_adjacent_rows
-from exactgrad.backends.native.scatter import add_rows
+from exactgrad.backends.native.rows import (
+    add_rows,
+    has_adjacent_rows,
+    row_maxima,
+    with_adjacent_rows,
+)
 from exactgrad.backends.native.sums import row_sums
 from exactgrad.backends.native.target import target
 from exactgrad.backends.spans import Spans

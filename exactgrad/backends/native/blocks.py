@@ -16,9 +16,8 @@ from exactgrad.backends.native.dispatch import WORD
 from exactgrad.backends.native.ir import I64, POINTER, Value
 from exactgrad.backends.native.launch import Kernel
 from exactgrad.backends.native.odometer import Odometer
-from exactgrad.backends.native.packing import DEPTH
 from exactgrad.backends.native.target import target
-from exactgrad.backends.native.tiles import Tile
+from exactgrad.backends.native.tiles import DEPTH, Tile
 from exactgrad.backends.native.vectors import LINE_BYTES
 
 _Word = TypeVar("_Word", int, Value)

@@ -25,11 +25,10 @@ from exactgrad.backends.native.blocks import (
 )
 from exactgrad.backends.native.launch import PLANS_KEPT, Plan, count_tasks, part_size
 from exactgrad.backends.native.odometer import odometer_words
-from exactgrad.backends.native.packing import DEPTH, packer
 from exactgrad.backends.native.results import new_result
 from exactgrad.backends.native.rows import has_adjacent_rows, with_adjacent_rows
 from exactgrad.backends.native.target import target
-from exactgrad.backends.native.tiles import tile_kernel
+from exactgrad.backends.native.tiles import DEPTH, packer, tile_kernel
 from exactgrad.backends.native.vectors import LINE_BYTES
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.threads import get_num_threads

@@ -1,13 +1,22 @@
-"""What the kernels that give one number for each row share."""
+"""Kernels that go row by row: their layout and plan, each row's maximum, and `scatter_add`."""
 
 from collections.abc import Sequence
+from functools import cache, lru_cache
+from math import prod
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Shape
+from exactgrad.backends.arrays import CANONICAL_NAN, Array, Indices, Shape
 from exactgrad.backends.axes import FLOAT_BYTES, Layout, axes_of, count_positions, parts
-from exactgrad.backends.native.launch import Plan, count_tasks, part_size
-from exactgrad.backends.native.odometer import bounds_layout, odometer_words
+from exactgrad.backends.host import RANK_OF_MINUS_INFINITY
+from exactgrad.backends.native import vectors
+from exactgrad.backends.native.compiler import address_of
+from exactgrad.backends.native.dispatch import WORD
+from exactgrad.backends.native.ir import I32, Value
+from exactgrad.backends.native.launch import PLANS_KEPT, Kernel, Plan, count_tasks, part_size
+from exactgrad.backends.native.odometer import Odometer, bounds_layout, odometer_words
+from exactgrad.backends.spans import Spans
+from exactgrad.backends.threads import get_num_threads
 
 
 def has_adjacent_rows(x: Array) -> bool:
@@ -41,3 +50,61 @@ def plan_rows(
     height = part_size(rows, count_tasks(rows * (shape[-1] / 8 + 4), threads), together)
     words = [rows, shape[-1], height, *settings, *odometer_words(axes, len(walked))]
     return Plan(kernel, parts(rows, height), threads, words)
+
+
+def row_maxima(x: Array, spans: Spans | None) -> Array:
+    """By the contract's ranking, found by comparing integers."""
+    x, result = with_adjacent_rows(x), np.empty(x.shape[:-1], np.float32)
+    plan = _maxima_plan((x.shape, x.strides), spans is not None, get_num_threads())
+    plan.run(result, x, *(() if spans is None else spans.bounds))
+    return result
+
+
+@lru_cache(maxsize=PLANS_KEPT)
+def _maxima_plan(layout: Layout, has_spans: bool, threads: int) -> Plan:
+    return plan_rows(_maxima_kernel(has_spans), layout[0], [layout], has_spans, threads)
+
+
+def _flip_negatives(signed: Value) -> Value:
+    return signed ^ (signed.binary("ashr", "", 31) & 0x7FFFFFFF)
+
+
+@cache
+def _maxima_kernel(has_spans: bool) -> int:
+    f, ranks = Kernel(), vectors.vector_of("i32")
+    rows, columns, height = f.words(3)
+    result, *walked = f.data(2 + 2 * has_spans)
+    odometer = Odometer(f.rest(), walked, f.task * height)
+    with f.loop(f.task * height, ((f.task + 1) * height).min(rows)) as row:
+        x, *bounds = odometer.addresses
+        first, stop = (bound.load() for bound in bounds) if has_spans else (f.lift(0), columns)
+        tops = f.variable(RANK_OF_MINUS_INFINITY, ranks)
+        for column, mask in vectors.each_vector(f, first, stop):
+            values = vectors.load(x + column * FLOAT_BYTES, mask)
+            flipped = _flip_negatives(values.convert("bitcast", ranks))
+            higher = tops.max(values.equals(values).select(flipped, CANONICAL_NAN))
+            tops.set(higher if mask is None else mask.select(higher, tops))
+        top = f.call(f"vector.reduce.smax.{ranks.suffix}", tops, returns=I32)
+        (result + row * FLOAT_BYTES).store(_flip_negatives(top))
+        odometer.advance()
+    return address_of(f)
+
+
+def add_rows(table: Array, ids: Indices, rows: Array) -> None:
+    """table[ids[t]] += rows[t] in order, on one thread. The table is row-major and not shared."""
+    plan = Plan(_scatter_kernel(), 1, 1, (len(ids), prod(table.shape[1:])))
+    plan.run(table, np.ascontiguousarray(ids, np.int64), np.ascontiguousarray(rows))
+
+
+@cache
+def _scatter_kernel() -> int:
+    f = Kernel()
+    count, width = f.words(2)
+    table, ids, rows = f.data(3)
+    with f.loop(0, count) as t:
+        target = table + (ids + t * WORD).load() * width * FLOAT_BYTES
+        source = rows + t * width * FLOAT_BYTES
+        for column, mask in vectors.each_vector(f, 0, width):
+            total, term = (line + column * FLOAT_BYTES for line in (target, source))
+            vectors.store(total, vectors.load(total, mask) + vectors.load(term, mask), mask)
+    return address_of(f)

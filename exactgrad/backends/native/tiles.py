@@ -15,6 +15,11 @@ from exactgrad.backends.native.dispatch import WORD
 from exactgrad.backends.native.ir import I64, POINTER, Function, Value, Variable
 from exactgrad.backends.native.target import target
 
+_ADDRESSES = 6
+
+# Terms of each sum that are worked on at once: one run.
+DEPTH = 256
+
 
 class Tile(NamedTuple):
     """A tile's arguments. Each stride is between rows."""
@@ -34,9 +39,6 @@ class Tile(NamedTuple):
     adds_to_y: Value
     period: Value
     offset: Value  # the index of the first term, which the spans refer to
-
-
-_ADDRESSES = 6
 
 
 @cache
@@ -113,3 +115,33 @@ def _extremes(values: Sequence[Value]) -> tuple[Value, Value]:
     for value in values[1:]:
         least, most = least.min(value), most.max(value)
     return least, most
+
+
+@cache
+def packer(width: int, row_bytes: int, transposing: bool) -> int:
+    """pack(packed, source, stride, rows, columns) copies a block into the panels that tiles read.
+
+    A panel is `width` columns of DEPTH rows. The stride is that between the source's rows or, when
+    `transposing`, between its columns. Whole vectors and squares are written.
+    """
+    f, lanes = Function(POINTER, POINTER, I64, I64, I64), target().lanes
+    packed, source, stride, rows, columns = f.parameters
+
+    def place(row: Value, column: Value) -> Value:
+        panel = packed + column // width * (DEPTH * row_bytes)
+        return panel + (row * row_bytes + column % width * FLOAT_BYTES)
+
+    if transposing:
+        with f.loop(0, columns, lanes) as column:
+            lines = [source + (column + lane).min(columns - 1) * stride for lane in range(lanes)]
+            for row, mask in vectors.each_vector(f, 0, rows):
+                square = [vectors.load(line + row * FLOAT_BYTES, mask) for line in lines]
+                corner = place(row, column)
+                for lane, vector in enumerate(vectors.transposed(square)):
+                    (corner + lane * row_bytes).store(vector)
+    else:
+        with f.loop(0, rows) as row:
+            line = source + row * stride
+            for column, mask in vectors.each_vector(f, 0, columns):
+                place(row, column).store(vectors.load(line + column * FLOAT_BYTES, mask))
+    return address_of(f)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from exactgrad.backends.arrays import Array, Indices, Shape, canonical_bits
-from exactgrad.backends.formula import Formula, Number, Operand, Scalar, results_of
+from exactgrad.backends.formula import STAIRCASES, Formula, Number, Operand, Scalar, results_of
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.precise.arrays import Journal, PreciseArray, Reals, each
 from exactgrad.backends.precise.reals import (
@@ -24,7 +24,6 @@ from exactgrad.backends.precise.reals import (
 )
 from exactgrad.backends.reference import ReferenceKernels
 from exactgrad.backends.spans import Spans
-from exactgrad.backends.staircases import STAIRCASES
 from exactgrad.errors import ArgumentError
 
 MAX_WORK = 50_000_000

@@ -1,8 +1,8 @@
 """The tape on the page of lessons: an MLP from the four first identities."""
 
+from exactgrad.observers import observe
 from exactgrad.ops import matvec, mse, relu, tensor
 from exactgrad.teach.pictures.recording import Recording
-from exactgrad.teach.pictures.tape import Tape
 
 ABOUT = (
     "A network with one hidden layer needs four identities: "
@@ -17,7 +17,8 @@ def mlp_recording() -> Recording:
     b1 = tensor(["0.5", "0.25", "0.1"], requires_grad=True)
     w2 = tensor([["1", "-0.5", "0.5"], ["0.5", "2", "0.25"]], requires_grad=True)
     b2 = tensor(["0.2", "-0.4"], requires_grad=True)
-    with Tape() as tape:
+    recording = Recording()
+    with observe(recording):
         u = matvec(w1, x)
         z = u + b1
         h = relu(z)
@@ -25,5 +26,6 @@ def mlp_recording() -> Recording:
         y = v + b2
         loss = mse(y, target)
         loss.backward()
-    tape.name(x=x, W1=w1, b1=b1, u=u, z=z, h=h, W2=w2, b2=b2, v=v, y=y, target=target, loss=loss)
-    return tape._recording
+    recording.name(x=x, W1=w1, b1=b1, u=u, z=z, h=h)
+    recording.name(W2=w2, b2=b2, v=v, y=y, target=target, loss=loss)
+    return recording

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from exactgrad.backends.arrays import Array
+from exactgrad.backends.selection import current_backend
 from exactgrad.observers import Label, Observer, current_module
 from exactgrad.tape import Node
 from exactgrad.teach.pictures.samples import Sample, printable
+from exactgrad.tensors import Tensor, array_of, node_of
 
 MAX_TENSORS = 500
 MAX_STEPS = 2000
@@ -47,7 +49,7 @@ class Entry:
 @dataclass
 class Step:
     kind: Literal["forward", "seed", "backward"]
-    entry: Entry | None  # None for a stretch of rules whose operations were left out
+    entry: Entry | None  # None for consecutive rules whose operations were left out
     totals: dict[Entry, Sample] = field(default_factory=dict)
 
 
@@ -69,7 +71,11 @@ class Recording(Observer):
         limits = f"a tape keeps {MAX_TENSORS} tensors and {MAX_STEPS:,} steps"
         return lost and f"Left out: {lost}; {limits}."
 
-    def name(self, array: Array, node: Node | None, name: str) -> None:
+    def name(self, /, **tensors: Tensor) -> None:
+        for name, tensor in tensors.items():
+            self._name(array_of(tensor, current_backend()), node_of(tensor), name)
+
+    def _name(self, array: Array, node: Node | None, name: str) -> None:
         if node:
             self._names[node.serial] = name
         entries = [e for e in self.entries if node and e.serial == node.serial]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import Self
 
-from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentTypeError, TapeError
 from exactgrad.io.files import PathLike, write_atomically
 from exactgrad.observers import observe
@@ -13,7 +12,7 @@ from exactgrad.teach.pictures.dot import dot_source
 from exactgrad.teach.pictures.graph import svg_graph
 from exactgrad.teach.pictures.recording import Recording
 from exactgrad.teach.pictures.tables import html_table, text_table
-from exactgrad.tensors import Tensor, array_of, node_of
+from exactgrad.tensors import Tensor
 
 
 class Tape:
@@ -47,8 +46,7 @@ class Tape:
             if not isinstance(tensor, Tensor):
                 kind = type(tensor).__name__
                 raise ArgumentTypeError(f"only a tensor can be named, but {name!r} is a {kind}")
-        for name, tensor in tensors.items():
-            self._recording.name(array_of(tensor, current_backend()), node_of(tensor), name)
+        self._recording.name(**tensors)
         return self
 
     def __repr__(self) -> str:
