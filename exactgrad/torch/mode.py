@@ -1,23 +1,27 @@
 """The dispatch mode: every PyTorch operation is passed on, replaced or refused."""
 
+import os
+import sys
+import sysconfig
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import cache
+from types import FrameType
 from typing import Any, TypeAlias
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_map_only
 
+import exactgrad
 from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
 from exactgrad.scopes import setting
-from exactgrad.torch.blame import refusal
-from exactgrad.torch.classifying import Kind, classify
-from exactgrad.torch.foreach import run_foreach
+from exactgrad.torch.coverage import COMPOSITE, Kind, classify, pass_on
 from exactgrad.torch.kernels.table import Operator
-from exactgrad.torch.passing import pass_on
-from exactgrad.torch.reentry import again, hide_from_compiler, run_parts
-from exactgrad.torch.running import run_replacement
+from exactgrad.torch.replacement import run_foreach, run_replacement
 from exactgrad.torch.schemas import (
     Args,
     Kwargs,
@@ -27,13 +31,45 @@ from exactgrad.torch.schemas import (
     written,
     written_names,
 )
-from exactgrad.torch.shortcuts import without_shortcuts
 
 # Gets the operator, its arguments, and the tensors that it returned or wrote to.
 Observer: TypeAlias = Callable[[Operator, Args, Kwargs, list[torch.Tensor]], None]
 
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("torch observers", default=())
 _is_inner: ContextVar[bool] = ContextVar("inside a replacement", default=False)
+
+_VIEW_TRACKING = torch._C.DispatchKey.ADInplaceOrView
+
+_LIBRARIES = tuple(
+    os.path.join(folder, "")
+    for folder in (*exactgrad.__path__, *torch.__path__, sysconfig.get_path("stdlib"))
+)
+
+
+@contextmanager
+def exact() -> Iterator[None]:
+    """Give this thread's float32 PyTorch operations the same bits on every machine.
+
+    An operation for which that cannot be promised raises `NotCoveredError`.
+    """
+    is_on = any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
+    with _without_fast_paths(), nullcontext() if is_on else ExactMode():
+        yield
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Report each replaced or random call once it is done, but not the calls that it makes."""
+    with setting(_observers, (*_observers.get(), observer)):
+        yield
+
+
+def compute(operator: Operator, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
+    """The `outputs` of a call in our arithmetic, while no mode is on. No argument changes."""
+    args, kwargs = _with_copies(operator, args, kwargs)
+    with setting(_observers, ()):
+        result = ExactMode().__torch_dispatch__(operator, (), args, kwargs)
+    return outputs(operator, args, kwargs, result)
 
 
 class ExactMode(TorchDispatchMode):  # type: ignore[misc]
@@ -47,7 +83,7 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         kind, reason = classify(operator, args, kwargs)
         if kind is Kind.COMPOSITE:
-            return run_parts(self, operator, args, kwargs)
+            return run_composite(self, operator, args, kwargs)
         try:
             if kind is Kind.EXACT:
                 return pass_on(operator, args, kwargs)
@@ -57,7 +93,7 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
         except NotCoveredError as error:
             if _is_inner.get():  # the user knows only the outermost operation
                 raise NotCoveredError(f"{error} (in its step {operator})") from None
-            raise refusal(operator, str(error)) from None
+            raise _refusal(operator, str(error)) from None
         if (observers := _observers.get()) and not _is_inner.get():
             results = outputs(operator, args, kwargs, result)
             for observer in observers:
@@ -84,19 +120,15 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def _inside(self) -> Iterator[None]:
-        with again(self), setting(_is_inner, True):
+        with _reentered(self), setting(_is_inner, True):
             yield
 
 
-hide_from_compiler(ExactMode.__torch_dispatch__)
-
-
-def _raise_pytorchs_error(operator: Operator, args: Args, kwargs: Kwargs) -> None:
-    args, kwargs = with_copies(operator, args, kwargs)
-    try:
-        operator(*args, **kwargs)
-    except Exception as error:
-        raise error from None
+# `torch.compile` leaves code alone only under a mode, so it would compile our kernels.
+eval_frame.set_code_exec_strategy(
+    ExactMode.__torch_dispatch__.__code__,
+    eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),
+)
 
 
 def outputs(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> list[torch.Tensor]:
@@ -105,7 +137,32 @@ def outputs(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> list
     return list({id(tensor): tensor for tensor in tensors}.values())
 
 
-def with_copies(operator: Operator, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+def run_composite(mode: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    """Runs a composite as the operations in which PyTorch spells it outside `inference_mode`."""
+    # Untracked, a weight's transpose loses `requires_grad`, by which matmul chooses its kernel.
+    with _reentered(mode), torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
+        return operator._op_dk(COMPOSITE, *args, **kwargs)
+
+
+@contextmanager
+def _reentered(mode: Any) -> Iterator[None]:
+    """PyTorch takes a mode off its stack while the mode handles a call."""
+    torch._C._push_on_torch_dispatch_stack(mode)
+    try:
+        yield
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+def _raise_pytorchs_error(operator: Operator, args: Args, kwargs: Kwargs) -> None:
+    args, kwargs = _with_copies(operator, args, kwargs)
+    try:
+        operator(*args, **kwargs)
+    except Exception as error:
+        raise error from None
+
+
+def _with_copies(operator: Operator, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
     """The arguments, with copies of those that the call would change."""
     named = by_name(operator, args, kwargs)
     for name in written_names(operator):
@@ -113,27 +170,52 @@ def with_copies(operator: Operator, args: Args, kwargs: Kwargs) -> tuple[Args, K
     return list(named.values())[: len(args)], {name: named[name] for name in kwargs}
 
 
-def compute(operator: Operator, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
-    """The `outputs` of a call in our arithmetic, while no mode is on. No argument changes."""
-    args, kwargs = with_copies(operator, args, kwargs)
-    with setting(_observers, ()):
-        result = ExactMode().__torch_dispatch__(operator, (), args, kwargs)
-    return outputs(operator, args, kwargs, result)
+def _refusal(operator: Operator, reason: str) -> NotCoveredError:
+    node, line = torch._C._current_autograd_node(), user_line()
+    place = (f" in {node.name()}" if node else "") + (f" at {line}" if line else "")
+    return NotCoveredError(f"{operator}{place} cannot be exact: {reason}")
+
+
+def user_line() -> str | None:
+    """FILE:LINE of the innermost frame outside Python, installed packages and exactgrad."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not _is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else None
+
+
+@cache
+def _is_users(file: str) -> bool:
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    return not (is_installed or file.startswith((*_LIBRARIES, "<frozen", "<eval_with_key")))
+
+
+# The switches belong to the process, so the last thread to leave puts them back.
+_lock = threading.Lock()
+_users: list[None] = []
+_restoring = ExitStack()
 
 
 @contextmanager
-def observing(observer: Observer) -> Iterator[None]:
-    """Report each replaced or random call once it is done, but not the calls that it makes."""
-    with setting(_observers, (*_observers.get(), observer)):
+def _without_fast_paths() -> Iterator[None]:
+    """Turns off the choices that PyTorch makes above the mode, by what is built in or installed."""
+    with _lock:
+        if not _users:
+            _turn_off_fast_paths()
+        _users.append(None)
+    try:
         yield
+    finally:
+        with _lock:
+            _users.pop()
+            if not _users:
+                _restoring.close()
 
 
-@contextmanager
-def exact() -> Iterator[None]:
-    """Give this thread's float32 PyTorch operations the same bits on every machine.
-
-    An operation for which that cannot be promised raises `NotCoveredError`.
-    """
-    is_on = any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
-    with without_shortcuts(), nullcontext() if is_on else ExactMode():
-        yield
+def _turn_off_fast_paths() -> None:
+    attention, einsum = torch.backends.mha, torch.backends.opt_einsum
+    _restoring.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+    attention.set_fastpath_enabled(False)
+    _restoring.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
+    torch._C._set_mkldnn_enabled(False)
+    _restoring.enter_context(einsum.flags(enabled=False))

@@ -9,13 +9,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
 
 from exactgrad.observers import Label
-from exactgrad.torch.names import Names
 
 FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
 _MAX_SPANS = 1 << 18
@@ -32,7 +32,7 @@ class Places:
 
     def __init__(self) -> None:
         self.names = Names()
-        self.sweeps = 0  # those begun, and not from inside another as checkpointing does
+        self.sweeps = 0  # begun; activation checkpointing's nested ones do not count
         self.depth = 0  # of sweeps in progress
         self._running: list[Label] = []
         self._span_starts: list[int] = []
@@ -115,6 +115,54 @@ class Places:
             return next((name.parent for name, p in self.names.parameters() if p is leaf), None)
         index = bisect_right(self._span_starts, node._sequence_nr())
         return self._span_labels[index - 1] if index else None
+
+
+class Names:
+    """Dotted names for PyTorch's modules and parameters, which do not know their own.
+
+    A module is named by the first parent that it gets, whether or not that is ever called.
+    """
+
+    def __init__(self) -> None:
+        self._labels: WeakKeyDictionary[Any, Label] = WeakKeyDictionary()
+        self._explored: WeakSet[Any] = WeakSet()
+
+    def label(self, module: Any) -> Label:
+        return self._labels.setdefault(module, Label())
+
+    def adopt(self, parent: Any, name: str, child: Any) -> None:
+        if child is None:
+            return
+        above, label = self.label(parent), self.label(child)
+        if label.parent is above:
+            # `ModuleList.insert` renumbers its children without telling any hook.
+            label.name = label.name if parent._modules.get(label.name) is child else name
+        elif label.parent is None and not _lies_within(above, label):
+            label.name, label.parent = name, above
+
+    def explore(self, root: Any) -> None:
+        """Finds the children that no hook announced: those of a copied or unpickled model."""
+        if root not in self._explored:
+            self._explored.add(root)
+            self.label(root)
+            for name, child in root.named_children():
+                self.adopt(root, name, child)
+                self.explore(child)
+
+    def parameters(self) -> Iterator[tuple[Label, Any]]:
+        """Oldest module first. A tied weight comes once, under its first name."""
+        seen = set()
+        for module, label in list(self._labels.items()):
+            for name, parameter in module._parameters.items():
+                if parameter is not None and id(parameter) not in seen:
+                    seen.add(id(parameter))
+                    yield Label(name, label), parameter
+
+
+def _lies_within(label: Label | None, ancestor: Label) -> bool:
+    while label is not None and label is not ancestor:
+        label = label.parent
+    return label is ancestor
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from exactgrad.torch.kernels.table import KERNELS, Operator, aten
 Args: TypeAlias = Sequence[Any]
 Kwargs: TypeAlias = Mapping[str, Any]
 
-OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format"})
+_OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format"})
 
 
 def name_of(operator: Operator) -> str:
@@ -40,7 +40,7 @@ def by_name(operator: Operator, args: Args, kwargs: Kwargs) -> dict[str, Any]:
 
 
 def without_options(named: Kwargs) -> list[Any]:
-    return [value for name, value in named.items() if name not in OPTIONS]
+    return [value for name, value in named.items() if name not in _OPTIONS]
 
 
 @cache
@@ -50,7 +50,7 @@ def out_names(operator: Operator) -> tuple[str, ...]:
 
 @cache
 def written_names(operator: Operator) -> tuple[str, ...]:
-    """The arguments that a call changes. Batch norm's schema does not own up to its statistics."""
+    """The arguments that a call changes. Batch norm's schema omits its statistics."""
     declared = [x.name for x in operator._schema.arguments if x.is_write]
     kernel = KERNELS.get(functional_form(operator))
     return tuple(dict.fromkeys((*declared, *(kernel.updates if kernel else ()))))
@@ -65,7 +65,7 @@ def written(operator: Operator, args: Args, kwargs: Kwargs) -> list[torch.Tensor
 
 def _inputs(operator: Operator) -> list[str]:
     arguments = operator._schema.arguments
-    return [str(x.type) for x in arguments if not x.is_out and x.name not in OPTIONS]
+    return [str(x.type) for x in arguments if not x.is_out and x.name not in _OPTIONS]
 
 
 @cache

@@ -12,14 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from exactgrad.backends import fpstate
 from exactgrad.backends.backend import observe_calls
 from exactgrad.diff.encodings import NUMPY_TYPES
-from exactgrad.torch.blame import user_line
-from exactgrad.torch.classifying import UNKNOWN, Kind, classify, is_inexact
-from exactgrad.torch.exact_ops import is_exact
+from exactgrad.torch.coverage import UNKNOWN, Kind, classify, made_unknown_floats
 from exactgrad.torch.kernels.table import Operator
-from exactgrad.torch.mode import compute, outputs
+from exactgrad.torch.mode import compute, outputs, run_composite, user_line
 from exactgrad.torch.places import Place
-from exactgrad.torch.reentry import run_parts
-from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of, tensors_in
+from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of
 from exactgrad.torch_audit.causes import Inquiry, aliased, host_array, sample_of
 from exactgrad.torch_audit.deviation import Deviation
 from exactgrad.torch_audit.findings import NOT_COVERED, RANDOM, Findings, First, Row, Site, Skipped
@@ -36,10 +33,6 @@ def kind_of(operator: Operator, types: Any, args: Args, kwargs: Kwargs) -> tuple
     if may_draw and by_name(operator, args, kwargs).get("dropout_p", 1):
         return Kind.RANDOM, ""
     return kind, reason
-
-
-def has_floats(result: Any) -> bool:
-    return any(is_inexact(x.dtype) and not x.is_meta for x in tensors_in([result]))
 
 
 def shown_name(operator: Operator) -> str:
@@ -95,7 +88,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         kind, reason = kind_of(operator, types, args, kwargs)
         if kind is Kind.COMPOSITE:
-            return run_parts(self, operator, args, kwargs)
+            return run_composite(self, operator, args, kwargs)
         if kind is Kind.REPLACED and (place := self._here()):
             return self._run_both(place, operator, args, kwargs)
         result = operator(*args, **kwargs)
@@ -103,7 +96,7 @@ class Shadow(TorchDispatchMode):  # type: ignore[misc]
             self._skip(RANDOM, operator, "each side has its own generator")
         elif kind is Kind.NOT_COVERED:
             self._skip(NOT_COVERED, operator, reason)
-        elif kind is Kind.EXACT and has_floats(result) and not is_exact(operator, args, kwargs):
+        elif kind is Kind.EXACT and made_unknown_floats(operator, args, kwargs, result):
             self._skip(NOT_COVERED, operator, UNKNOWN)
         return result
 

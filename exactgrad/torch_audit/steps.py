@@ -21,8 +21,7 @@ from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE
 from exactgrad.goldens.runs import Computed, Named, OnStep
 from exactgrad.goldens.scripts import unique_names
 from exactgrad.observers import Label, observers
-from exactgrad.torch.names import Names
-from exactgrad.torch.places import OPTIMIZER, Places
+from exactgrad.torch.places import OPTIMIZER, Names, Places
 from exactgrad.torch.schemas import Args, Kwargs, name_of
 
 
