@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from exactgrad import random as random
     from exactgrad import teach as teach
     from exactgrad.api import *  # noqa: F403
-    from exactgrad.teach.checking import gradcheck as gradcheck
+    from exactgrad.teach.gradient_check import gradcheck as gradcheck
 else:
 
     def __getattr__(name: str) -> Any:

@@ -13,6 +13,7 @@ from exactgrad_cli.output import print_json, report_line
 if TYPE_CHECKING:
     from exactgrad.bench.timing import Result
 
+# Fixed widths, because each row is printed as soon as it is measured.
 _ROW = "{:<34} {:>7} {:>9} {:>9} {:>6}  {:<18} {}"
 _UNITS = {"s": ((1, "s"), (1e-3, "ms"), (1e-6, "µs")), "B": ((1e9, "GB"), (1e6, "MB"))}
 
@@ -25,7 +26,7 @@ _UNITS = {"s": ((1, "s"), (1e-3, "ms"), (1e-6, "µs")), "B": ((1e9, "GB"), (1e6,
     multiple=True,
     default=(1, 2),
     metavar="N",
-    help="Hold every side to N threads; may be repeated.  [default: 1 and 2]",
+    help="Limit every side to N threads; may be repeated.  [default: 1 and 2]",
 )
 @click.option(
     "--rounds",
@@ -47,8 +48,7 @@ def bench(
     minutes. A missed goal is marked, and does not change the exit status.
     """
     from exactgrad import use_backend
-    from exactgrad.bench.machine import describe_machine
-    from exactgrad.bench.suites import chosen_suites, run_suite
+    from exactgrad.bench.suites import chosen_suites, describe_machine, run_suite
     from exactgrad.errors import MissingDependencyError
 
     suites, backend = chosen_suites(names), chosen_backend(backend)

@@ -28,8 +28,7 @@ def bits(words: tuple[str, ...], rounding: str) -> None:
       a bit pattern  0x3DCCCCCD   3DCCCCCD   0b00111101110011001100110011001101
       an operation   0.1 + 0.2   '0.1 * 3'   'sqrt(2)'   'fma(0.1, 10, -1)'
     """
-    from exactgrad.teach.bits import bits_report
-    from exactgrad.teach.bits_text import bits_lines
+    from exactgrad.teach.bits import bits_lines, bits_report
 
     for word in words:
         if re.match("--[A-Za-z]", word):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 import click
@@ -41,6 +40,7 @@ def explain(words: tuple[str, ...], steps: bool, html_path: str | None) -> None:
     """
     from exactgrad.teach.lessons import LESSONS, lesson_named
     from exactgrad.teach.lessons.arguments import with_arguments
+    from exactgrad.teach.lessons.views import contents_lines
 
     for word in words:
         if word.startswith("--"):
@@ -57,40 +57,33 @@ def explain(words: tuple[str, ...], steps: bool, html_path: str | None) -> None:
         write_page(html_path, lessons)
         report["html"] = html_path
     if words:
-        report |= _teach(lessons[0], steps, is_shown=steps or html_path is None)
+        report |= _explain_lesson(lessons[0], steps, is_shown=steps or html_path is None)
     else:
         report["lessons"] = [{"name": x.name, "title": x.title, "group": x.group} for x in lessons]
         if html_path is None:
-            _tell_all(_contents(lessons))
+            _print_lines(contents_lines(lessons))
     if html_path is not None:
         report_line(f"Wrote {html_path}")
     print_json(report)
 
 
-def _teach(lesson: Lesson, steps: bool, is_shown: bool) -> dict[str, object]:
+def _explain_lesson(lesson: Lesson, steps: bool, is_shown: bool) -> dict[str, object]:
     from exactgrad.teach import roundings
-    from exactgrad.teach.lessons.example import worked
-    from exactgrad.teach.lessons.showing import lesson_json, lesson_lines
+    from exactgrad.teach.lessons.example import worked_example
+    from exactgrad.teach.lessons.views import lesson_json, lesson_lines
 
     with roundings() if steps else nullcontext() as made:
-        example = worked(lesson)
+        example = worked_example(lesson)
     report = lesson_json(lesson, example)
     if is_shown:
-        _tell_all(lesson_lines(lesson, example))
+        _print_lines(lesson_lines(lesson, example))
     if made is not None:
-        _tell_all(["", "Each rounding", *str(made).splitlines()])
+        _print_lines(["", "Each rounding", *str(made).splitlines()])
         report |= {"steps": [rounding.as_json() for rounding in made], "steps_cut": made.is_cut}
     return report
 
 
-def _contents(lessons: list[Lesson]) -> Iterable[str]:
-    width = max(len(lesson.name) for lesson in lessons)
-    for group, members in groupby(lessons, lambda lesson: lesson.group):
-        yield from (group, *(f"  {x.name:{width}}  {x.title}" for x in members), "")
-    yield f"Start with: exactgrad explain {lessons[0].name}"
-
-
-def _tell_all(lines: Iterable[str]) -> None:
+def _print_lines(lines: Iterable[str]) -> None:
     encoding = getattr(sys.stdout, "encoding", None) or "ascii"
     has_signs = b"?" not in "Σ−ᵀ".encode(encoding, "replace")
     for line in lines:

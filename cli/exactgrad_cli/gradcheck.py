@@ -49,8 +49,8 @@ def gradcheck(target: str, typed: tuple[str, ...], positive: bool, seed: int, or
 
     import exactgrad as eg
     from exactgrad.goldens.scripts import guarded_function
-    from exactgrad.teach.inputs import DEFAULT_SHAPE, parse_input, random_input
-    from exactgrad.teach.running import parameter_names
+    from exactgrad.teach.expressions import DEFAULT_SHAPE, parse_input, random_input
+    from exactgrad.teach.user_functions import parameter_names
 
     random = Random(seed)
     inputs = [parse_input(text, random, positive) for text in typed]
@@ -79,4 +79,6 @@ def gradcheck(target: str, typed: tuple[str, ...], positive: bool, seed: int, or
 
 
 def _shown(x: Any) -> str:
-    return " ".join(repr(x)[7:-1].split()) if x.numel() <= 8 else f"numbers of shape {x.shape}"
+    from exactgrad.teach.user_functions import elements_text
+
+    return elements_text(x) if x.numel() <= 8 else f"numbers of shape {x.shape}"

@@ -1,9 +1,7 @@
 """exactgrad identity"""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,9 +10,6 @@ from exactgrad_cli.gradcheck import SignedCommand, for_json
 from exactgrad_cli.options import json_option, order_option, script_output
 from exactgrad_cli.output import print_json, report_line
 from exactgrad_cli.progress import bar
-
-if TYPE_CHECKING:
-    from exactgrad.teach.comparing import Comparison
 
 
 @click.command(cls=SignedCommand)
@@ -36,8 +31,8 @@ def identity(
     """
     import exactgrad as eg
     from exactgrad.goldens.scripts import guarded_function, script_of
-    from exactgrad.teach.famous import EXAMPLES
-    from exactgrad.teach.inputs import parse_shape
+    from exactgrad.teach.expressions import parse_shape
+    from exactgrad.teach.identities import EXAMPLES, comparison_report
 
     if not formulas:
         return _list_examples()
@@ -66,32 +61,23 @@ def identity(
         report_line(f"{side:7}{'the gradient of ' * gradient}{text}")
     for line in str(found).splitlines():
         report_line(line)
-    status = (
-        SAME if found else COULD_NOT_CHECK if found.same_bits and found.equal is None else DIFFERENT
-    )
-    word = {SAME: "same", DIFFERENT: "different", COULD_NOT_CHECK: "undefined"}[status]
-    print_json({"status": word, "left": texts[0], "right": texts[1], **_report(found)})
-    return status
+    report = comparison_report(found)
+    print_json(for_json({"status": report["status"], "left": texts[0], "right": texts[1]} | report))
+    return {"same": SAME, "different": DIFFERENT, "undefined": COULD_NOT_CHECK}[report["status"]]
 
 
 def _list_examples() -> int:
-    from exactgrad.teach.famous import EXAMPLES
+    from exactgrad.io.text import table
+    from exactgrad.teach.identities import EXAMPLES
 
+    rows = []
     for name, example in EXAMPLES.items():
-        report_line(f"{name:18}{example.about}", [f"{'':18}{side}" for side in example[1:3]])
+        rows += [(name, example.about), ("", f"  {example.left}"), ("", f"  {example.right}")]
+    for line in table(rows):
+        report_line(line)
     report_line()
     report_line(
         'Run one by name, or give your own: exactgrad identity "a * a - 1" "(a - 1) * (a + 1)"'
     )
     print_json({"examples": {name: example._asdict() for name, example in EXAMPLES.items()}})
     return SAME
-
-
-def _report(found: Comparison) -> Any:
-    report = {**vars(found), "same_bits": found.same_bits}
-    if example := found.counterexample:
-        report["counterexample"] = vars(example) | {
-            "inputs": {name: x.tolist() for name, x in example.inputs.items()},
-            "bits": [f"{bits:08X}" for bits in example.bits],
-        }
-    return for_json(report)

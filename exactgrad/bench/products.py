@@ -6,10 +6,10 @@ from functools import partial
 from importlib import import_module
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from exactgrad import ops
 from exactgrad.backends.selection import current_backend
-from exactgrad.bench.machine import blas_name
 from exactgrad.bench.timing import Result, in_turns
 from exactgrad.errors import MissingDependencyError
 from exactgrad.random import Generator
@@ -21,7 +21,7 @@ _DEVICE_GOALS = {1024: None, 4096: 2.5}
 
 
 def products(threads: int, rounds: int) -> Iterator[Result]:
-    generator, blas = Generator(0), blas_name()
+    generator, blas = Generator(0), _blas_name()
     for m, k, n in _SIZES:
         for form, (turn_a, turn_b) in _FORMS.items():
             a, b = (
@@ -64,3 +64,12 @@ def device_products(rounds: int) -> Iterator[Result]:
         times = in_turns(sides, rounds)
         work = f"a b, {size} × {size} × {size}"
         yield Result(work, None, times["ours"], "cuBLAS", times["cuBLAS"], goal)
+
+
+def _blas_name() -> str:
+    """With its kernel family, because OPENBLAS_CORETYPE can restrict it."""
+    for library in threadpool_info():
+        if library["user_api"] == "blas" and "torch" not in library["filepath"]:
+            name = {"openblas": "OpenBLAS", "mkl": "MKL"}.get(library["internal_api"], "BLAS")
+            return f"{name} {library.get('architecture', '')}".strip()
+    return "numpy's BLAS"

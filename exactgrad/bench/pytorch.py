@@ -1,17 +1,174 @@
-"""PyTorch and transformers as peers. Both are extras."""
+"""Functions and whole models against PyTorch and transformers, which are both extras."""
 
+import subprocess
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from exactgrad.errors import MissingDependencyError
+from exactgrad import models, nn, ops, optim
+from exactgrad.backends.arrays import Indices
+from exactgrad.backends.selection import current_backend, use_backend
+from exactgrad.bench.timing import Result, Work, in_turns
+from exactgrad.errors import BackendError, MissingDependencyError
+from exactgrad.random import Generator
+from exactgrad.tape import no_grad
+from exactgrad.tensors import array_of
+
+_SHAPE = (1024, 1024)
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M"
+_TIME_GOAL, _MEMORY_GOAL = 0.8, 1.1
+_BRIDGE_GOAL, _BRIDGE_TOKENS = 1.5, 128
+_SMALL = models.LlamaConfig(hidden_size=128, intermediate_size=448, num_hidden_layers=4)
+_SMALL_BATCH = (8, 128)
+_PROMPT, _DECODED = 16, 32
+_SLOW_ROUNDS = 3
+
+_Task = Callable[[Any, Indices], None]
 
 PEER = "PyTorch"
 
 
-def peer_module(name: str) -> Any:
+def _there_and_back(function: Callable[[Any], Any], x: Any, g: Any) -> None:
+    x.grad = None
+    function(x).backward(g)
+
+
+def functions(threads: int, rounds: int) -> Iterator[Result]:
+    """exp and softmax against PyTorch's, which are not correctly rounded."""
+    x, g = (Generator(seed).normal(_SHAPE) for seed in range(2))
+    with _torch_on(threads) as torch:
+        their_x, their_g = (torch.from_numpy(tensor.numpy()) for tensor in (x, g))
+        leaf, their_leaf = x.detach().requires_grad_(), their_x.clone().requires_grad_()
+        cases: dict[str, tuple[Work, Work, float]] = {
+            "exp": (partial(ops.exp, x), partial(torch.exp, their_x), 1.0),
+            "softmax and back": (
+                partial(_there_and_back, ops.softmax, leaf, g),
+                partial(_there_and_back, partial(torch.softmax, dim=-1), their_leaf, their_g),
+                1.5,
+            ),
+        }
+        for name, (ours, theirs, goal) in cases.items():
+            times = in_turns({"ours": ours, PEER: theirs}, rounds, threads)
+            work = f"{name}, {_SHAPE[0]} × {_SHAPE[1]}"
+            yield Result(work, threads, times["ours"], PEER, times[PEER], goal)
+
+
+def _ids(*shape: int) -> Indices:
+    return Generator(0).integers(0, _SMALL.vocab_size, shape)
+
+
+def _our_gradients(model: Any, ids: Indices) -> None:
+    model.zero_grad()
+    model.loss(ids).backward()
+
+
+def _their_gradients(model: Any, ids: Indices) -> None:
+    tokens = _peer_module("torch").from_numpy(ids)
+    model.zero_grad()
+    model(tokens, labels=tokens, use_cache=False).loss.backward()
+
+
+def _our_decoding(model: Any, ids: Indices) -> None:
+    be, cache = current_backend(), nn.KVCache()
+    with no_grad():
+        for _ in range(_DECODED):
+            ids = be.argmax(array_of(model.last_logits(ids, cache=cache), be)).reshape(1, 1)
+
+
+def _their_decoding(model: Any, ids: Indices) -> None:
+    """A bare loop, which is quicker than `generate`."""
+    torch = _peer_module("torch")
+    tokens, cache = torch.from_numpy(ids), None
+    with torch.inference_mode():
+        for _ in range(_DECODED):
+            output = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
+            tokens, cache = output.logits.argmax(-1), output.past_key_values
+
+
+_SMOLLM_WORK: dict[str, tuple[int, _Task, _Task]] = {
+    "gradients, 128 tokens": (128, _our_gradients, _their_gradients),
+    "gradients, 1,024 tokens": (1024, _our_gradients, _their_gradients),
+    f"decoding {_DECODED} tokens": (_PROMPT, _our_decoding, _their_decoding),
+}
+
+
+def training_step(threads: int, rounds: int) -> Iterator[Result]:
+    def step(gradients: _Task, model: Any, optimizer: Any) -> None:
+        gradients(model, ids)
+        optimizer.step()
+
+    ids = _ids(*_SMALL_BATCH)
+    ours = models.Llama(_SMALL, generator=Generator(0))
+    with _torch_on(threads) as torch, TemporaryDirectory() as folder:
+        models.save(ours, folder)
+        theirs = _peer_model(folder).train()
+        sides = {
+            "ours": partial(step, _our_gradients, ours, optim.AdamW(ours.parameters())),
+            PEER: partial(step, _their_gradients, theirs, torch.optim.AdamW(theirs.parameters())),
+        }
+        times = in_turns(sides, rounds, threads)
+    yield Result("AdamW step, 1M Llama", threads, times["ours"], PEER, times[PEER], _TIME_GOAL)
+
+
+def smollm(threads: int, rounds: int) -> Iterator[Result]:
+    with _torch_on(threads):
+        theirs, ours = _peer_model(SMOLLM), models.load(SMOLLM)
+        for work, (length, our_task, their_task) in _SMOLLM_WORK.items():
+            ids = _ids(1, length)
+            sides = {"ours": partial(our_task, ours, ids), PEER: partial(their_task, theirs, ids)}
+            times = in_turns(sides, min(rounds, _SLOW_ROUNDS), threads)
+            yield Result(f"SmolLM2 {work}", threads, times["ours"], PEER, times[PEER], _TIME_GOAL)
+
+
+def bridge(threads: int, rounds: int) -> Iterator[Result]:
+    """One transformers model, inside `exact()` and outside it."""
+    with _torch_on(threads):
+        from exactgrad.torch import exact
+
+        plain = partial(_their_gradients, _peer_model(SMOLLM), _ids(1, _BRIDGE_TOKENS))
+        times = in_turns({"ours": exact()(plain), PEER: plain}, min(rounds, _SLOW_ROUNDS), threads)
+    work = f"SmolLM2 in exact(), {_BRIDGE_TOKENS} tokens"
+    yield Result(work, threads, times["ours"], PEER, times[PEER], _BRIDGE_GOAL)
+
+
+def memory(rounds: int) -> Iterator[Result]:
+    """The peak resident size of a process that loads the model and does the work once."""
+    _peer_module("transformers")
+    if sys.platform != "linux":
+        raise MissingDependencyError("this benchmark reads the peak from Linux's /proc")
+    for work in _SMOLLM_WORK:
+        ours, theirs = (_peak_of(side, work) for side in (current_backend().name, PEER))
+        yield Result(f"SmolLM2 {work}", None, ours, PEER, theirs, _MEMORY_GOAL, unit="B")
+
+
+def _peak_of(side: str, work: str) -> float:
+    command = [sys.executable, "-m", __name__, side, work]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise BackendError(f"{side} failed: {''.join(done.stderr.strip().splitlines()[-1:])}")
+    return float(done.stdout)
+
+
+def _print_peak(side: str, work: str) -> None:
+    length, our_task, their_task = _SMOLLM_WORK[work]
+    if side == PEER:
+        their_task(_peer_model(SMOLLM), _ids(1, length))
+    else:
+        with use_backend(side):
+            our_task(models.load(SMOLLM), _ids(1, length))
+    # Not getrusage, whose peak a child inherits from its parent.
+    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    print(1024 * int(kibibytes))
+
+
+def _peer_module(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
@@ -19,8 +176,8 @@ def peer_module(name: str) -> Any:
 
 
 @contextmanager
-def torch_on(threads: int) -> Iterator[Any]:
-    torch = peer_module("torch")
+def _torch_on(threads: int) -> Iterator[Any]:
+    torch = _peer_module("torch")
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -29,10 +186,14 @@ def torch_on(threads: int) -> Iterator[Any]:
         torch.set_num_threads(before)
 
 
-def peer_model(name: str) -> Any:
+def _peer_model(name: str) -> Any:
     """As a user gets it, in float32: eager PyTorch with its own fused attention."""
-    transformers = peer_module("transformers")
+    transformers = _peer_module("transformers")
     warnings.filterwarnings("ignore", "`past_key_values` is deprecated")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+
+
+if __name__ == "__main__":
+    _print_peak(*sys.argv[1:])

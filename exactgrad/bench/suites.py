@@ -1,15 +1,17 @@
-"""The benchmarks by name."""
+"""The benchmarks by name, and the machine that they run on."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 
+from threadpoolctl import threadpool_limits
+
+from exactgrad.backends.machine import processor_name
 from exactgrad.backends.selection import current_backend
+from exactgrad.backends.threads import using_threads
 from exactgrad.bench.cluster import data_parallel
-from exactgrad.bench.functions import functions
-from exactgrad.bench.machine import held_to
-from exactgrad.bench.networks import bridge, memory, smollm, training_step
+from exactgrad.bench.latency import scalars, startup
 from exactgrad.bench.products import device_products, products
-from exactgrad.bench.scalars import scalars
-from exactgrad.bench.startup import startup
+from exactgrad.bench.pytorch import bridge, functions, memory, smollm, training_step
 from exactgrad.bench.timing import Result
 from exactgrad.errors import ArgumentError
 
@@ -46,5 +48,9 @@ def run_suite(name: str, threads: Sequence[int], rounds: int) -> Iterator[Result
         yield from _UNTHREADED[name](rounds)
     else:
         for count in threads:
-            with held_to(count):
+            with using_threads(count), threadpool_limits(count):
                 yield from _THREADED[name](count, rounds)
+
+
+def describe_machine() -> str:
+    return f"{current_backend().kernels.describe()}, on {processor_name()}, {os.cpu_count()} cores"

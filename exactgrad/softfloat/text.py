@@ -47,8 +47,8 @@ def parse(text: str, ctx: Context | None = None) -> int:
         return with_sign(negative, INFINITY)
     if body == "nan":
         return canonical_nan()
-    excerpt = text if len(text) <= 40 else text[:40] + "..."
-    raise ArgumentError(f"{excerpt!r} is not a decimal or hexadecimal number")
+    shown = text if len(text) <= 40 else text[:40] + "..."
+    raise ArgumentError(f"{shown!r} is not a decimal or hexadecimal number")
 
 
 def to_decimal(a: int) -> str:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 # Each public name, and the module that is loaded on its first use. No module may share a name
 # with one of these: importing it would replace the function.
 _MODULES = {
-    "Comparison": "comparing",
-    "GradCheck": "verdicts",
+    "Comparison": "identities",
+    "GradCheck": "gradient_check",
     "Rounding": "rounding",
     "Roundings": "rounding",
     "Tape": "pictures",
-    "compare": "comparing",
-    "gradcheck": "checking",
-    "roundings": "collecting",
+    "compare": "identities",
+    "gradcheck": "gradient_check",
+    "roundings": "rounding_log",
 }
 __all__ = [
     "Comparison",
@@ -27,12 +27,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from exactgrad.teach.checking import gradcheck
-    from exactgrad.teach.collecting import roundings
-    from exactgrad.teach.comparing import Comparison, compare
+    from exactgrad.teach.gradient_check import GradCheck, gradcheck
+    from exactgrad.teach.identities import Comparison, compare
     from exactgrad.teach.pictures import Tape
     from exactgrad.teach.rounding import Rounding, Roundings
-    from exactgrad.teach.verdicts import GradCheck
+    from exactgrad.teach.rounding_log import roundings
 else:
 
     def __getattr__(name: str) -> Any:

@@ -1,36 +1,29 @@
-"""A formula typed as text, such as `a * (1 / b)`. Python parses it and never runs it."""
+"""Formulas and inputs typed as text, such as `a * (1 / b)`. Python parses them and runs none."""
 
 import ast
+import json
 import operator
+import re
 from collections.abc import Callable, Mapping
+from math import prod
+from random import Random
 from typing import Any, TypeAlias
 
 from exactgrad import ops
 from exactgrad.backends import formula
+from exactgrad.backends.arrays import Shape
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError
+from exactgrad.ops import from_bits, tensor
+from exactgrad.teach.user_functions import MAX_ELEMENTS
 from exactgrad.tensors import Tensor, array_of, as_tensor, wrap
 
 MAX_CHARACTERS = 2000
 _MAX_DEPTH = 200
 _Term: TypeAlias = Callable[[Mapping[str, Tensor]], Any]
 
-
-def _fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    be = current_backend()
-    return wrap(be.map(formula.fma, *(array_of(x, be) for x in (a, b, c))))
-
-
 _UNARY = "abs sqrt exp log sin cos tanh erf relu sigmoid silu gelu softmax rmsnorm layernorm"
 _BINARY = "pow maximum minimum matmul mse soft_cross_entropy cross_entropy"
-# By name and number of arguments.
-FUNCTIONS: dict[tuple[str, int], Callable[..., Tensor]] = {
-    **{(name, 1): getattr(ops, name) for name in [*_UNARY.split(), "sum", "mean", "max"]},
-    **{(name, 2): getattr(ops, name) for name in _BINARY.split()},
-    ("max", 2): ops.maximum,
-    ("min", 2): ops.minimum,
-    ("fma", 3): _fma,
-}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -43,6 +36,25 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _PI = "3.14159265358979323846264338327950288419716939937510582097494459230781640629"
 _SPELLINGS = str.maketrans({"^": "**", "−": "-", "·": "*", "×": "*", "÷": "/", "π": "pi"})
+
+DEFAULT_SHAPE = (4,)
+_SIZES = re.compile(r"[(\[]?\s*(\d{1,9}(?:\s*[x×,]\s*\d{1,9})*)\s*,?\s*[)\]]?", re.IGNORECASE)
+_LOOKS_LIKE_A_SHAPE = re.compile(r"\(.*\)|[1-9]\d*(\s*[x×]\s*\d+)+", re.IGNORECASE)
+
+
+def _fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    be = current_backend()
+    return wrap(be.map(formula.fma, *(array_of(x, be) for x in (a, b, c))))
+
+
+# By name and number of arguments.
+FUNCTIONS: dict[tuple[str, int], Callable[..., Tensor]] = {
+    **{(name, 1): getattr(ops, name) for name in [*_UNARY.split(), "sum", "mean", "max"]},
+    **{(name, 2): getattr(ops, name) for name in _BINARY.split()},
+    ("max", 2): ops.maximum,
+    ("min", 2): ops.minimum,
+    ("fma", 3): _fma,
+}
 
 
 class Expression:
@@ -109,3 +121,34 @@ def _function(name: str, count: int) -> Callable[..., Tensor]:
         raise ArgumentError(f"the number of arguments of {name} is {' or '.join(counts)}")
     known_names = " ".join(sorted({known for known, _ in FUNCTIONS}))
     raise ArgumentError(f"there is no function {name!r:.40}: choose from {known_names}")
+
+
+def parse_shape(text: str) -> Shape:
+    """`3`, `2x3` or `(2, 3)`."""
+    if not (match := _SIZES.fullmatch(text.strip())):
+        raise ArgumentError(f"{text!r:.40} is not a shape such as 3 or 2x3")
+    shape = tuple(map(int, re.findall(r"\d+", match[1])))
+    if not 0 < prod(shape) <= MAX_ELEMENTS or len(shape) > 8:
+        raise ArgumentError(f"a shape has 1 to {MAX_ELEMENTS:,} elements in up to 8 axes: {shape}")
+    return shape
+
+
+def random_input(shape: Shape, random: Random, positive: bool = False) -> Tensor:
+    """Sizes from 1/4 to 4. The signs alternate, so that both sides of a ReLU are met."""
+    signs = [0 if positive else i % 2 << 31 for i in range(prod(shape))]
+    return from_bits([sign | 0x3E800000 + random.getrandbits(25) for sign in signs]).reshape(shape)
+
+
+def parse_input(text: str, random: Random, positive: bool = False) -> Tensor:
+    clean = text.strip().replace("−", "-")
+    if _LOOKS_LIKE_A_SHAPE.fullmatch(clean):
+        return random_input(parse_shape(clean), random, positive)
+    # Each number stays text, so that it is rounded once.
+    quoted = re.sub(r"[^\s,\[\]]+", lambda number: json.dumps(number[0]), clean)
+    try:
+        values = json.loads("[" + re.sub(r'(["\]])\s+(["\[])', r"\1,\2", quoted) + "]")
+        return tensor(values[0] if len(values) < 2 else values)
+    except (ValueError, IndexError, RecursionError):
+        raise ArgumentError(
+            f"{text!r:.40} is not a number, a list such as [[1,2],[3,4]] or a shape such as 2x3"
+        ) from None

@@ -16,7 +16,7 @@ from exactgrad.backends.precise.arrays import Journal, Reals
 from exactgrad.backends.precise.reals import TWO, Real, mp
 from exactgrad.backends.selection import current_backend
 from exactgrad.tape import gradients_of
-from exactgrad.teach.running import holding, one_tensor, precisely
+from exactgrad.teach.user_functions import as_leaves, one_tensor, precisely
 from exactgrad.tensors import Tensor, array_of, node_of
 
 # Far below the least binary32 number, 2⁻¹⁴⁹, and far above the noise of 1,024 bits.
@@ -34,7 +34,7 @@ def all_agree(a: Sequence[Real], b: Sequence[Real]) -> bool:
 
 
 @dataclass(frozen=True)
-class Subject:
+class Function:
     """A call, and the tensors in it whose elements, end to end, are the variables."""
 
     call: Callable[[], object]
@@ -48,7 +48,7 @@ class Subject:
             point[end - x.numel() : end].reshape(x.shape)
             for x, end in zip(self.variables, ends, strict=True)
         ]
-        with holding(self.variables, arrays) as leaves:
+        with as_leaves(self.variables, arrays) as leaves:
             y = one_tensor(self.call())
             sweeps = [gradients_of(node_of(y), seed, leaves, be) for seed in seeds]
             return array_of(y, be), [be.concat([g.reshape(-1) for g in gs], 0) for gs in sweeps]
@@ -70,13 +70,13 @@ class Slopes(NamedTuple):
 class Point:
     def __init__(
         self,
-        subject: Subject,
+        function: Function,
         x: Reals,
         seeds: Sequence[Floats],
         nudged: Mapping[Real, Real] | None = None,
         anchor: Journal | None = None,
     ) -> None:
-        self.subject, self.x, self.seeds, self._nudged = subject, x, seeds, nudged
+        self.function, self.x, self.seeds, self._nudged = function, x, seeds, nudged
         self.anchor = anchor
         self.value, _, self.journal = self._run(x)
         self.anchor = anchor or self.journal
@@ -84,7 +84,7 @@ class Point:
 
     def _run(self, x: Reals, seeds: Sequence[Floats] = ()) -> tuple[Reals, list[Array], Journal]:
         kernels = PreciseKernels(self._nudged, self.anchor)
-        y, gradients = precisely(kernels, lambda: self.subject.run(kernels.array(x), seeds))
+        y, gradients = precisely(kernels, lambda: self.function.run(kernels.array(x), seeds))
         return y.values, gradients, kernels.journal
 
     @cached_property
@@ -121,5 +121,5 @@ class Point:
         }
         if not kernels.journal.misreads:
             return False
-        y, _ = precisely(kernels, lambda: self.subject.run(kernels.array(self.x)))
+        y, _ = precisely(kernels, lambda: self.function.run(kernels.array(self.x)))
         return y.shape != self.value.shape or not all(map(agree, y.values.flat, self.value.flat))

@@ -9,8 +9,7 @@ import gmpy2
 import numpy as np
 import pytest
 
-from exactgrad.teach.bits import bits_report
-from exactgrad.teach.bits_text import bits_lines
+from exactgrad.teach.bits import bits_lines, bits_report
 from support.goldens import assert_refused, exactgrad
 from support.softfloat_oracles import EDGES, ROUNDINGS, bits_of, mpfr_outcome, value_of
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import exactgrad as eg
-from exactgrad.teach.famous import EXAMPLES
+from exactgrad.teach.identities import EXAMPLES
 
 
 @pytest.fixture(autouse=True)

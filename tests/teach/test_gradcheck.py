@@ -11,7 +11,7 @@ import exactgrad as eg
 from exactgrad import ops
 from exactgrad.formula import erf, exp, select
 from exactgrad.observers import Observer, observe
-from exactgrad.teach.verdicts import in_ulp
+from exactgrad.teach.gradient_check import in_ulp
 from support.calls import SHORT_CALLS, each
 
 

@@ -14,8 +14,7 @@ from exactgrad.backends.arrays import canonical_bits
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.errors import ArgumentError, BackendError
 from exactgrad.teach import Rounding, roundings
-from exactgrad.teach.exact import ROUNDED_OPERATIONS, Exact
-from exactgrad.teach.rounding import describe_error
+from exactgrad.teach.rounding import ROUNDED_OPERATIONS, Exact, describe_error
 from support.calls import SHORT_CALLS
 from support.softfloat_oracles import EDGES, mpfr_outcome, operand, value_of
 

@@ -1,5 +1,5 @@
-// One pass of a stable merge sort of each row's indices: stretches of `width` become twice as long.
-// Each element finds its own place by a binary search in the other stretch.
+// One pass of a stable merge sort of each row's indices: runs of `width` become twice as long.
+// Each element finds its own place by a binary search in the other run.
 struct Arguments {
   i64* merged;
   const i64* order;  // not read in the first pass

@@ -7,15 +7,14 @@ from exactgrad.errors import ArgumentError
 from exactgrad.teach.lessons import (
     arithmetic,
     functions,
+    indexing,
     mixers,
-    moves,
     perceptron,
-    picking,
     rows,
     sums,
 )
 from exactgrad.teach.lessons.lesson import Lesson
-from exactgrad.teach.lessons.showing import lesson_html
+from exactgrad.teach.lessons.views import lesson_html
 
 __all__ = ["LESSONS", "Lesson", "lesson_html", "lesson_named"]
 
@@ -26,7 +25,7 @@ _GROUPS = {
     "Arithmetic and choices": arithmetic.LESSONS,
     "Functions of one number": functions.LESSONS,
     "Products, reductions and images": sums.LESSONS,
-    "Picking and moving": [*picking.LESSONS, *moves.LESSONS],
+    "Picking and moving": [*indexing.BY_INDEX, *indexing.MOVES],
 }
 LESSONS = {
     lesson.name: replace(lesson, group=group)

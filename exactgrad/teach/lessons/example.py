@@ -8,8 +8,15 @@ import numpy as np
 from exactgrad import softfloat as sf
 from exactgrad.errors import ShapeError
 from exactgrad.softfloat.rounding import round_to_format
-from exactgrad.teach.lessons.applying import NotCoveredError, applied, exactly, givens, tables_of
-from exactgrad.teach.lessons.evaluation import DIGITS, mp
+from exactgrad.teach.lessons.evaluation import (
+    DIGITS,
+    NotCoveredError,
+    applied,
+    exactly,
+    given_values,
+    mp,
+    tables_of,
+)
 from exactgrad.teach.lessons.lesson import Lesson
 from exactgrad.tensors import Tensor
 
@@ -46,7 +53,7 @@ def output_gradient(lesson: Lesson, y: Tensor) -> Tensor:
     return g if g.shape == y.shape else g.reshape(()).expand(y.shape)
 
 
-def worked(lesson: Lesson) -> Example:
+def worked_example(lesson: Lesson) -> Example:
     operands, y = forward(lesson)
     g = output_gradient(lesson, y)
     y.backward(g)
@@ -94,7 +101,7 @@ def _expected(lesson: Lesson, inputs: dict[str, Tensor], results: dict[str, Tens
     if not all(np.isfinite(x.numpy()).all() for x in tensors):
         raise NotCoveredError("they speak of real numbers, and an infinity or a NaN is none")
     try:
-        values = applied(lesson, {**givens(lesson), "g": exactly(inputs["g"])}, results)
+        values = applied(lesson, {**given_values(lesson), "g": exactly(inputs["g"])}, results)
     except ZeroDivisionError:
         raise NotCoveredError("they divide by zero") from None
     return {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from exactgrad.ops.losses import IGNORED_ID
-from exactgrad.teach.lessons.applying import NotCoveredError
+from exactgrad.teach.lessons.evaluation import NotCoveredError
 from exactgrad.teach.lessons.lesson import Lesson
 from exactgrad.tensors import Tensor
 

@@ -1,21 +1,74 @@
-"""The observer behind a `Tape`. It keeps samples, and neither nodes nor arrays."""
+"""The observer behind a `Tape`. It keeps a corner of each tensor, and neither nodes nor arrays."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import ROUND_HALF_EVEN, Context, Decimal
+from math import prod
 from typing import Literal
 
-from exactgrad.backends.arrays import Array
+from exactgrad import softfloat as sf
+from exactgrad.backends.arrays import Array, Shape, canonical_bits
 from exactgrad.backends.selection import current_backend
+from exactgrad.io.text import printable
 from exactgrad.observers import Label, Observer, current_module
 from exactgrad.tape import Node
-from exactgrad.teach.pictures.samples import Sample, printable
 from exactgrad.tensors import Tensor, array_of, node_of
+
+MAX_SIDE = 6
+MAX_NAME = 60
 
 MAX_TENSORS = 500
 MAX_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first rows and columns of a tensor's first matrix, as bits. A vector is one row."""
+
+    shape: Shape
+    rows: list[list[int]]
+
+    @classmethod
+    def of(cls, array: Array) -> Sample:
+        if not array.size:
+            return cls(array.shape, [])
+        matrix = array.reshape(1, -1) if array.ndim < 2 else array[(0,) * (array.ndim - 2)]
+        return cls(array.shape, canonical_bits(matrix[:MAX_SIDE, :MAX_SIDE]).tolist())
+
+    @property
+    def is_whole(self) -> bool:
+        return sum(map(len, self.rows)) == prod(self.shape)
+
+    def text(self, count: int = 3, digits: int | None = None) -> str:
+        """The first elements in row-major order: as they read back, or cut to `digits`."""
+        is_narrow = bool(self.shape) and self.shape[-1] <= MAX_SIDE
+        first = [bits for row in self.rows[: None if is_narrow else 1] for bits in row][:count]
+        shown = [sf.to_decimal(bits) if digits is None else _rough(bits, digits) for bits in first]
+        if not self.shape:
+            return shown[0]
+        return f"[{' '.join(shown)}{' ...' if len(shown) < prod(self.shape) else ''}]"
+
+
+def _rough(bits: int, digits: int) -> str:
+    context = Context(prec=digits, rounding=ROUND_HALF_EVEN)
+    number = Decimal(sf.to_decimal(bits))
+    if not number.is_finite():
+        return sf.to_decimal(bits)
+    number = context.normalize(number)
+    return format(number, "f" if -4 < number.adjusted() < 5 else "e")
+
+
+def shape_text(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def short_name(name: str, limit: int = MAX_NAME) -> str:
+    """One line that cannot drive a terminal. A long name keeps its end, its own part."""
+    name = printable(name[-limit - 1 :])
+    return name if len(name) <= limit else "..." + name[3 - limit :]
 
 
 @dataclass(eq=False)
@@ -34,11 +87,15 @@ class Entry:
     @property
     def name(self) -> str:
         own = "" if self.operands else str(self.label or "")
-        return printable(self.given_name or own or f"%{self.index}")
+        return short_name(self.given_name or own or f"%{self.index}")
 
     @property
     def module(self) -> str:
-        return printable(str(self.label or "")) if self.operands else ""
+        return short_name(str(self.label or "")) if self.operands else ""
+
+    @property
+    def origin(self) -> str:
+        return f"{self.op} in {self.module}" if self.module else self.op
 
     @property
     def call(self) -> str:
@@ -97,7 +154,9 @@ class Recording(Observer):
             self._find(array, source, node is not None) or self._add_input(array, source)
             for array, source in sources
         ]
-        self._step(Step("forward", self._add(printable(op), value, node, inputs, current_module())))
+        self._step(
+            Step("forward", self._add(short_name(op), value, node, inputs, current_module()))
+        )
 
     def seeded(self, root: Node, gradient: Array) -> None:
         if entry := self._by_serial.get(root.serial):

@@ -8,10 +8,8 @@ from typing import Self
 from exactgrad.errors import ArgumentTypeError, TapeError
 from exactgrad.io.files import PathLike, write_atomically
 from exactgrad.observers import observe
-from exactgrad.teach.pictures.dot import dot_source
-from exactgrad.teach.pictures.graph import svg_graph
 from exactgrad.teach.pictures.recording import Recording
-from exactgrad.teach.pictures.tables import html_table, text_table
+from exactgrad.teach.pictures.views import dot_source, html_table, svg_graph, text_table
 from exactgrad.tensors import Tensor
 
 

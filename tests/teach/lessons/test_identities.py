@@ -9,10 +9,9 @@ import pytest
 from exactgrad import ops
 from exactgrad.ops.define import OPERATIONS
 from exactgrad.teach.lessons import LESSONS, lesson_named
-from exactgrad.teach.lessons.applying import applied, exactly, givens
 from exactgrad.teach.lessons.arguments import with_arguments
-from exactgrad.teach.lessons.evaluation import mp
-from exactgrad.teach.lessons.example import MAX_EVALUATED, forward, worked
+from exactgrad.teach.lessons.evaluation import applied, exactly, given_values, mp
+from exactgrad.teach.lessons.example import MAX_EVALUATED, forward, worked_example
 
 NO_GRADIENT = {"argmax", "from_bits", "full", "ones", "operation", "pattern_init", "rope_table"}
 NO_GRADIENT |= {"tensor", "zeros"}
@@ -67,7 +66,7 @@ CASES = {
 
 
 def unlike_the_tape(lesson):
-    example = worked(lesson)
+    example = worked_example(lesson)
     assert list(example.expected) == list(example.results), example.verdict
     return [
         name
@@ -79,7 +78,7 @@ def unlike_the_tape(lesson):
 
 def not_the_derivative(lesson):
     """Against central differences of Σ g · y, by the forward formula."""
-    arrays = {**givens(lesson), "g": exactly(worked(lesson).inputs["g"])}
+    arrays = {**given_values(lesson), "g": exactly(worked_example(lesson).inputs["g"])}
 
     def loss(name, at, step):
         moved = arrays[name].copy()
@@ -155,7 +154,7 @@ def test_the_longest_scan_is_evaluated():
 )
 def test_what_the_formulas_do_not_cover_is_still_worked(words, reason):
     name, *arguments = words.split()
-    example = worked(with_arguments(LESSONS[name], arguments))
+    example = worked_example(with_arguments(LESSONS[name], arguments))
     assert "y" in example.results
     assert not example.expected
     assert reason in example.verdict

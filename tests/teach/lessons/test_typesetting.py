@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from exactgrad.teach.lessons import LESSONS, lesson_html
-from exactgrad.teach.lessons.typesetting import as_mathml, as_text
+from exactgrad.teach.lessons.notation import as_mathml, as_text
 
 
 @pytest.mark.parametrize(

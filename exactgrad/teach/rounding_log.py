@@ -19,8 +19,7 @@ from exactgrad.backends.reference import ReferenceKernels, observe_scalars
 from exactgrad.errors import ArgumentError, BackendError
 from exactgrad.observers import Observer, observe
 from exactgrad.tape import Node
-from exactgrad.teach.exact import ROUNDED_OPERATIONS
-from exactgrad.teach.rounding import Rounding, Roundings
+from exactgrad.teach.rounding import ROUNDED_OPERATIONS, Rounding, Roundings
 
 MAX_ROUNDINGS = 10_000
 _ROUNDING_PRIMITIVES = ("map", "scan", "sum", "matmul", "scatter_add")
@@ -70,7 +69,7 @@ class _Collector(Observer):
         if call.backend.zero.dtype != np.float32:  # gradcheck's high precision
             return
         with suppress(_FullError), observe_scalars(self._note):
-            _check_same(call, _on_reference(call, self._seen_through(call.backend.order)))
+            _check_same(call, _on_reference(call, self._observable(call.backend.order)))
 
     def _note(self, name: str, operands: tuple[int, ...], bits: int) -> None:
         if name not in ROUNDED_OPERATIONS:
@@ -89,7 +88,7 @@ class _Collector(Observer):
         ]
         self._assigned = len(self.made)
 
-    def _seen_through(self, order: Order) -> Order:
+    def _observable(self, order: Order) -> Order:
         is_exact = isinstance(order, TermOrder) and order.total is exact
         return TermOrder(order.name, None, self._exact_sums) if is_exact else order
 

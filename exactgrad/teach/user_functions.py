@@ -1,4 +1,4 @@
-"""Running a user's function aside: in either arithmetic, and leaving no trace."""
+"""Calls a user's function in binary32 or at high precision, and leaves no trace on the tape."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +15,10 @@ from exactgrad.errors import ArgumentError, ArgumentTypeError, ExactGradError
 from exactgrad.ops import concat
 from exactgrad.tape import Node
 from exactgrad.tensors import Tensor
+
+MAX_ELEMENTS = 4096  # of all inputs together
+# Beside a larger value than 2 to this power, a small difference is lost in the noise.
+MAX_REACH = 400
 
 _Result = TypeVar("_Result")
 
@@ -51,7 +55,7 @@ def precisely(
 
 
 @contextmanager
-def holding(tensors: Sequence[Tensor], arrays: Sequence[Array]) -> Iterator[list[Node]]:
+def as_leaves(tensors: Sequence[Tensor], arrays: Sequence[Array]) -> Iterator[list[Node]]:
     """Make the tensors new leaves with these values for a while, wherever else they are used."""
     saved = [(tensor._array, tensor._node) for tensor in tensors]
     leaves = [Node("leaf", tensor.shape) for tensor in tensors]
@@ -89,3 +93,8 @@ def parameter_names(function: Any, count: int | None = None) -> list[str]:
     except TypeError as error:
         raise ArgumentError(f"the function cannot take {count} inputs: {error}") from None
     return [positional[i].name if i < len(positional) else f"input{i}" for i in range(count)]
+
+
+def elements_text(x: Tensor) -> str:
+    """On one line, as an input is typed."""
+    return " ".join(repr(x)[7:-1].split())

@@ -1,16 +1,18 @@
 """A lesson for the terminal, for the page and for programs."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from exactgrad import softfloat as sf
-from exactgrad.teach.lessons.example import Example, ulps, worked
+from exactgrad.io.text import table
+from exactgrad.teach.lessons.example import Example, ulps, worked_example
 from exactgrad.teach.lessons.lesson import Lesson
-from exactgrad.teach.lessons.typesetting import as_mathml, as_text
+from exactgrad.teach.lessons.notation import as_mathml, as_text
 
 WIDTH = 80
 
@@ -20,35 +22,42 @@ class _Table(NamedTuple):
     rows: list[list[str]]
 
 
-def wrapped(text: str, indent: str = "") -> list[str]:
+def _wrapped(text: str, indent: str = "") -> list[str]:
     return textwrap.wrap(
         text, WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
     )
 
 
+def contents_lines(lessons: Sequence[Lesson]) -> Iterator[str]:
+    rows = zip(lessons, table((lesson.name, lesson.title) for lesson in lessons), strict=True)
+    for group, members in groupby(rows, lambda row: row[0].group):
+        yield from (group, *(f"  {line}" for _, line in members), "")
+    yield f"Start with: exactgrad explain {lessons[0].name}"
+
+
 def lesson_lines(lesson: Lesson, example: Example) -> Iterator[str]:
     yield f"{lesson.name}: {lesson.title}"
     yield ""
-    yield from wrapped(lesson.legend)
+    yield from _wrapped(lesson.legend)
     for heading, formulas in _formulas(lesson).items():
         yield from ("", heading, *(f"  {as_text(formula)}" for formula in formulas))
     yield from ("", "Derivation")
     for paragraph in lesson.paragraphs:
-        yield from (*wrapped(paragraph, "  "), "")
+        yield from (*_wrapped(paragraph, "  "), "")
     yield _example_heading(lesson)
     tables = list(_tables(example))
-    margin = max(len(table.label) for table in tables)
+    margin = max(len(label) for label, _ in tables)
     for label, rows in tables:
-        width = max(len(cell) for row in rows for cell in row)
+        width = max(len(cell) for row in rows for cell in row)  # one for all columns, as in numpy
         for number, row in enumerate(rows):
             start = f"{label:>{margin}} =" if number == 0 else " " * (margin + 2)
             yield f"  {start} {'  '.join(cell.rjust(width) for cell in row)}"
-    yield from ("", *wrapped(example.verdict, "  "))
+    yield from ("", *_wrapped(example.verdict, "  "))
 
 
 def lesson_html(lesson: Lesson) -> str:
     """An escaped fragment, without the lesson's heading."""
-    example, parts = worked(lesson), [f"<p>{escape(lesson.legend)}</p>"]
+    example, parts = worked_example(lesson), [f"<p>{escape(lesson.legend)}</p>"]
     for heading, formulas in _formulas(lesson).items():
         parts += [_label(heading), *map(as_mathml, formulas)]
     parts += [_label("Derivation"), *(f"<p>{escape(text)}</p>" for text in lesson.paragraphs)]
@@ -106,8 +115,8 @@ def _spelled(setting: Any) -> str:
 def _tables(example: Example) -> Iterator[_Table]:
     *operands, g = example.inputs.items()
     y, *gradients = example.results.items()
-    for name, table in example.tables.items():
-        yield from _matrices(name, np.asarray(table), str)
+    for name, values in example.tables.items():
+        yield from _matrices(name, np.asarray(values), str)
     for name, x in (*operands, y, g, *gradients):
         yield from _matrices(name, x.bits(), sf.to_decimal)
         if name in example.expected and ulps(x, example.expected[name]):

@@ -1,16 +1,50 @@
-"""A tape as SVG, laid out in layers. It has its own colours, so a notebook needs no style sheet."""
+"""A tape as a table, as SVG and as Graphviz source. The SVG needs no style sheet."""
 
 from collections import Counter
 from collections.abc import Sequence
 from html import escape
 from typing import TypeAlias
 
-from exactgrad.teach.pictures.recording import Entry
-from exactgrad.teach.pictures.samples import Sample, printable, shape_text
+from exactgrad.io.text import table
+from exactgrad.teach.pictures.recording import Entry, Recording, Sample, shape_text, short_name
+
+_HEADINGS = ("name", "operation", "module", "shape", "value", "gradient")
+_EMPTY = "An empty tape: no operation ran inside its with block."
 
 _Pair: TypeAlias = tuple[int, int]
 _WIDTH, _HEIGHT, _GAP, _MARGIN = 148, 76, 26, 16
 _LINE_LENGTH = 19
+
+# Graphviz reads backslashes and HTML entities even inside a quoted string.
+_DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+
+
+def _cells(entry: Entry) -> tuple[str, ...]:
+    gradient = entry.gradient.text() if entry.gradient else ""
+    shape = shape_text(entry.value.shape)
+    return entry.name, entry.call, entry.module, shape, entry.value.text(), gradient
+
+
+def _rows(recording: Recording) -> list[tuple[str, ...]]:
+    """The headings first, and without the columns that are blank."""
+    columns = zip(_HEADINGS, *map(_cells, recording.entries), strict=True)
+    return list(zip(*(column for column in columns if any(column[1:])), strict=True))
+
+
+def text_table(recording: Recording) -> str:
+    # One call with many operands should not push every row to the right.
+    lines = table(_rows(recording), widest=64)
+    return "\n".join(filter(None, [*lines, recording.note])) or _EMPTY
+
+
+def html_table(recording: Recording) -> str:
+    rows = []
+    for number, row in enumerate(_rows(recording)):
+        tag = "td" if number else "th"
+        rows.append("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row))
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    note = recording.note or ("" if rows else _EMPTY)
+    return (body and f"<table>{body}</table>") + (note and f"<p>{note}</p>")
 
 
 def _places(entries: Sequence[Entry]) -> dict[Entry, _Pair]:
@@ -29,7 +63,7 @@ def _places(entries: Sequence[Entry]) -> dict[Entry, _Pair]:
 
 
 def svg_graph(entries: Sequence[Entry], *, across: bool) -> str:
-    """Left to right if `across`, else top to bottom."""
+    """In layers: left to right if `across`, else top to bottom."""
     length, breadth = (_WIDTH, _HEIGHT) if across else (_HEIGHT, _WIDTH)
 
     def point(along: int, aside: int) -> str:
@@ -80,7 +114,7 @@ def glance(sample: Sample) -> str:
 def _box(entry: Entry, corner: str) -> str:
     shape = entry.value.shape
     lines = [
-        ("name", "#182033", printable(entry.name, _LINE_LENGTH - 3)),
+        ("name", "#182033", short_name(entry.name, _LINE_LENGTH - 3)),
         ("op", "#566074", f"{entry.op} · {shape_text(shape)}" if shape else entry.op),
         ("value", "#1552b8", glance(entry.value)),
         ("gradient", "#a84300", glance(entry.gradient) if entry.gradient else ""),
@@ -97,3 +131,31 @@ def _box(entry: Entry, corner: str) -> str:
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="{12 if entry.operands else 2}" '
         f'fill="#fff" stroke="#7c8698"{dashes}/>{texts}</g>'
     )
+
+
+def dot_source(recording: Recording) -> str:
+    lines = ['node [shape=box, fontname="Helvetica", fontsize=11, margin="0.15,0.08"]']
+    if recording.note:
+        lines.append(f"label={_quoted([recording.note])}")
+    for entry in recording.entries:
+        lines.append(f"n{entry.index} [label={_quoted(_dot_label(entry))}, {_dot_style(entry)}]")
+        for operand in entry.operands:
+            flows = entry.serial is not None and operand.serial is not None
+            lines.append(f"n{operand.index} -> n{entry.index}{'' if flows else ' [style=dashed]'}")
+    return "digraph tape {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
+
+
+def _dot_label(entry: Entry) -> list[str]:
+    lines = [entry.name, f"{entry.origin}, {shape_text(entry.value.shape)}"]
+    lines.append(f"value {entry.value.text()}")
+    return [*lines, f"gradient {entry.gradient.text()}"] if entry.gradient else lines
+
+
+def _dot_style(entry: Entry) -> str:
+    if entry.operands:
+        return 'style="rounded,filled", fillcolor="#e3edff"'
+    return "style=dashed" if entry.serial is None else 'style=filled, fillcolor="#fff0dc"'
+
+
+def _quoted(lines: list[str]) -> str:
+    return '"' + "\\n".join(line.translate(_DOT_ESCAPES) for line in lines) + '"'
