@@ -42,6 +42,17 @@ def test_reductions_take_numpys_keywords_which_no_signature_shows(name):
     assert getattr(x, name)(axis=0, keepdims=True).shape == (1, 3)
 
 
+def test_other_operations_take_axis_for_dim():
+    x, column = eg.ones(2, 3), eg.ones(2, 1)
+    assert eg.softmax(x, axis=0)[0, 0].item() == 0.5
+    assert eg.topk(x, 1, axis=0).values.shape == x.topk(1, axis=0).values.shape == (1, 3)
+    assert eg.concat([x, x], axis=1).shape == (2, 6)
+    assert eg.stack([x, x], axis=2).shape == (2, 3, 2)
+    last = {"axis": 1, "index": [2], "source": -column}
+    assert eg.index_add(x, **last)[0, 2].item() == x.index_add(**last)[0, 2].item() == 0
+    assert eg.index_copy(x, **last)[0, 2].item() == x.index_copy(**last)[0, 2].item() == -1
+
+
 def test_every_command_takes_what_it_took():
     lines = section("commands")
     assert len(lines) > 150
