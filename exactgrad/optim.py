@@ -101,7 +101,7 @@ class Optimizer:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """A snapshot in PyTorch's layout, with parameters numbered through the groups."""
+        """A copy in PyTorch's layout, with parameters numbered through the groups."""
         numbers = {tensor: number for number, tensor in enumerate(self._given_names)}
         return {
             "state": {numbers[tensor]: dict(state) for tensor, state in self.state.items()},
@@ -112,7 +112,7 @@ class Optimizer:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take on a snapshot whole, or raise and change nothing."""
+        """Take on a saved state whole, or raise and change nothing."""
         tensors = dict(enumerate(self._given_names))
         try:
             groups = [dict(group) for group in state_dict["param_groups"]]

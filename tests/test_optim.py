@@ -106,20 +106,20 @@ def test_a_step_before_backward_leaves_the_tape_its_old_values():
 
 
 @pytest.mark.parametrize("make", OPTIMIZERS)
-def test_a_snapshot_resumes_with_the_same_bits(make):
+def test_a_saved_state_resumes_with_the_same_bits(make):
     p = leaf()
     optimizer = make([p])
     copy = leaf(feed(optimizer, p, GRADIENTS[:3]))
     optimizer.param_groups[0]["lr"] = 0.05
-    snapshot = optimizer.state_dict()
+    saved = optimizer.state_dict()
     feed(optimizer, p, GRADIENTS[3:6])
     resumed = make([copy])
-    resumed.load_state_dict(snapshot)
+    resumed.load_state_dict(saved)
     assert_same_bits(feed(resumed, copy, GRADIENTS[3:6]), p)
 
 
 @pytest.mark.parametrize("make", OPTIMIZERS)
-def test_a_snapshot_that_does_not_fit_changes_nothing(make):
+def test_a_saved_state_that_does_not_fit_changes_nothing(make):
     p = leaf()
     source = make([p])
     feed(source, p, GRADIENTS[:1])

@@ -18,6 +18,7 @@ LAYERS = [
     "exactgrad exactgrad_golden errors scopes io",
     "softfloat",
     "backends formula",
+    "arith",
     "observers tape",
     "shapes tensors ops api",
     "hyperparameters random",

@@ -1,11 +1,15 @@
 """Other projects' kernels, rounding for rounding, with the same bits on every backend."""
 
-from exactgrad.foreign.llama import LlamaBlock
-from exactgrad.foreign.llama_gradients import LlamaGradients, llama_backward
-from exactgrad.foreign.numr import numr_softmax_backward
-from exactgrad.foreign.tap_errors import TapError, llama_tap_errors
-from exactgrad.foreign.theano import (
+from exactgrad.foreign.llama import (
+    LlamaBlock,
+    LlamaGradients,
+    TapError,
+    llama_backward,
+    llama_tap_errors,
+)
+from exactgrad.foreign.softmax import (
     CrossEntropy,
+    numr_softmax_backward,
     theano_cross_entropy,
     theano_cross_entropy_backward,
     theano_softmax,

@@ -1,6 +1,6 @@
 """Kernels that compute in binary32 and keep their tensors in a narrower format."""
 
-from exactgrad.ops.narrow import round_to
+from exactgrad.ops.functions import round_to
 from exactgrad.tensors import Tensor, TensorLike, as_tensor
 
 

@@ -10,7 +10,7 @@ from exactgrad.backends.arrays import Indices, as_ids, checked_ids, nearest_floa
 from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.nn.placement import Placement
 from exactgrad.observers import inside_module
-from exactgrad.ops.attend import checked_mask
+from exactgrad.ops.mixers import checked_mask
 from exactgrad.random import Generator
 from exactgrad.tensors import Tensor
 

@@ -4,8 +4,7 @@ from exactgrad import ops
 from exactgrad.errors import ArgumentError
 from exactgrad.nn.layers import projection_parameters
 from exactgrad.nn.module import Module
-from exactgrad.ops.convolution import margins_of, pooling_window
-from exactgrad.ops.windows import Pair, checked_pair
+from exactgrad.ops.convolution import Pair, checked_pair, margins_of, pooling_window
 from exactgrad.random import Generator
 from exactgrad.shapes import flag, whole_number
 from exactgrad.tensors import Tensor, TensorLike, as_tensor

@@ -10,7 +10,7 @@ from exactgrad.backends.arrays import Indices, Shape
 from exactgrad.backends.formula import Number
 from exactgrad.errors import ArgumentError, ArgumentTypeError, ShapeError
 from exactgrad.nn.module import Module
-from exactgrad.ops.attend import checked_mask
+from exactgrad.ops.mixers import checked_mask
 from exactgrad.tensors import Mask, Tensor
 
 

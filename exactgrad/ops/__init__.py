@@ -1,26 +1,32 @@
 """The operations, by family. Each has its backward rule directly under its forward."""
 
-from exactgrad.ops.activations import gelu, relu, sigmoid, silu
 from exactgrad.ops.arithmetic import abs, add, div, maximum, minimum, mul, neg, scale, sub, where
-from exactgrad.ops.attend import attention
-from exactgrad.ops.convolution import avg_pool2d, conv2d, max_pool2d
+from exactgrad.ops.convolution import avg_pool2d, conv2d, max_pool2d, patches
 from exactgrad.ops.creation import from_bits, full, ones, pattern_init, tensor, zeros
 from exactgrad.ops.define import operation
-from exactgrad.ops.elementary import cos, erf, exp, log, pow, sin, sqrt, tanh
-from exactgrad.ops.fourier import fnet
-from exactgrad.ops.indexing import embedding, index
+from exactgrad.ops.functions import (
+    cos,
+    erf,
+    exp,
+    gelu,
+    log,
+    pow,
+    relu,
+    round_to,
+    sigmoid,
+    silu,
+    sin,
+    sqrt,
+    tanh,
+)
+from exactgrad.ops.indexing import embedding, index, index_add, index_copy
 from exactgrad.ops.linear import matmul, matmul_nt, matvec
 from exactgrad.ops.losses import cross_entropy, mse, soft_cross_entropy
-from exactgrad.ops.narrow import round_to
-from exactgrad.ops.norms import layernorm, rmsnorm
-from exactgrad.ops.probability import softmax
-from exactgrad.ops.ranking import TopK, argmax, topk
-from exactgrad.ops.reduce import max, mean, sum
+from exactgrad.ops.mixers import attention, fnet, ssm
+from exactgrad.ops.norms import layernorm, rmsnorm, softmax
+from exactgrad.ops.reductions import TopK, argmax, max, mean, sum, topk
 from exactgrad.ops.rotary import RopeTable, rope, rope_table
-from exactgrad.ops.scan import ssm
-from exactgrad.ops.updates import index_add, index_copy
 from exactgrad.ops.views import broadcast_to, concat, permute, reshape, stack, transpose
-from exactgrad.ops.windows import patches
 
 __all__ = [
     "RopeTable",

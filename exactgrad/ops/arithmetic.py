@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from exactgrad.arith.ranking import is_new_maximum, is_new_minimum
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import Number, Scalar, is_nan, select
+from exactgrad.backends.formula import Number, is_nan, select
 from exactgrad.errors import ArgumentTypeError, ShapeError
 from exactgrad.ops.define import Result, operation
 from exactgrad.shapes import plain_number
@@ -79,11 +80,6 @@ def abs(be: Backend, x: Array) -> Result:
     return be.map(lambda x: x.__abs__(), x), backward
 
 
-def _is_above(a: Scalar, b: Scalar) -> Scalar:
-    """a > b, with +0 above −0: their reciprocals are +∞ and −∞."""
-    return (a > b) | ((a == b) & (1 / a > 1 / b))
-
-
 def _choose(be: Backend, takes_a: Array, a: Array, b: Array) -> Result:
     def backward(g: Array, da: Gradient, db: Gradient) -> None:
         da.add(lambda g, takes_a: select(takes_a > 0, g, 0), g, takes_a)
@@ -95,14 +91,14 @@ def _choose(be: Backend, takes_a: Array, a: Array, b: Array) -> Result:
 @operation
 def maximum(be: Backend, a: Array, b: Array) -> Result:
     """The larger of each pair, or NaN if either is. A tie's gradient goes to a."""
-    takes_a = be.map(lambda a, b: select(~is_nan(a) & (is_nan(b) | _is_above(b, a)), 0, 1), a, b)
+    takes_a = be.map(lambda a, b: select(~is_nan(a) & is_new_maximum(a, b), 0, 1), a, b)
     return _choose(be, takes_a, a, b)
 
 
 @operation
 def minimum(be: Backend, a: Array, b: Array) -> Result:
     """The smaller of each pair, or NaN if either is. A tie's gradient goes to a."""
-    takes_a = be.map(lambda a, b: select(~is_nan(a) & (is_nan(b) | _is_above(a, b)), 0, 1), a, b)
+    takes_a = be.map(lambda a, b: select(~is_nan(a) & is_new_minimum(a, b), 0, 1), a, b)
     return _choose(be, takes_a, a, b)
 
 

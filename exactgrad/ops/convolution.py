@@ -1,19 +1,69 @@
-"""Convolution and pooling: patches, then a product or a reduction. Their nodes are those."""
+"""Patches of images, and convolution and pooling: patches, then a product or a reduction."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from exactgrad.backends.arrays import Indices, Shape
+from exactgrad.arith.convolution import Walk, Windows, count_stops, reach
+from exactgrad.backends.arrays import Array, Indices, Shape
+from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.ops.arithmetic import div
+from exactgrad.ops.define import Result, operation
 from exactgrad.ops.linear import matmul_nt
-from exactgrad.ops.windows import Pair, Walk, checked_pair, image_size, lines_of, windows
-from exactgrad.shapes import flag, whole_number
+from exactgrad.shapes import MAX_ELEMENTS, checked_shape, flag, whole_number, whole_numbers
+from exactgrad.tape import Gradient
 from exactgrad.tensors import Tensor, TensorLike, as_tensor
+
+# One number for both axes, or one for the rows and one for the columns.
+Pair: TypeAlias = int | Sequence[int]
 
 # For the rows and for the columns, how much padding comes before and after.
 Margins = Sequence[tuple[int, int]]
+
+_MODES = ("valid", "ignore_borders", "wrap_centered")
+
+
+@operation(operands=1)
+def _patches(be: Backend, x: Array, lines: Sequence[Indices]) -> Result:
+    """[..., H, W] to [..., grid rows, grid columns, c · d], with +0 outside the image."""
+    windows = Windows(x.shape[-2:], lines)
+
+    def backward(g: Array, dx: Gradient) -> None:
+        dx.total = windows.spread(be, be.reshape(g, dx.shape[:-2] + windows.pixels.shape), dx.total)
+
+    y = windows.read(be, x)
+    return y.reshape(*x.shape[:-2], *windows.grid, y.shape[-1]), backward
+
+
+def patches(x: TensorLike, size: Pair, stride: Pair | None = None, mode: str = "valid") -> Tensor:
+    """[..., H, W] to one row for each c × d patch, as Theano's `images2neibs` has them.
+
+    `valid` wants the patches to end at the image's edge, and `ignore_borders` drops what is left
+    over. `wrap_centered` centres a patch on every stride-th pixel, and wraps round the edges.
+    """
+    x, sizes = as_tensor(x), checked_pair(size, "size")
+    strides = sizes if stride is None else checked_pair(stride, "stride")
+    image, mode = _image_size(x, "patches"), _checked_mode(mode)
+    axes = list(zip(image, sizes, strides, strict=True))
+    if mode != "ignore_borders" and any(n < c for n, c, _ in axes):
+        raise ShapeError(f"a patch of {sizes} does not fit in shape {x.shape}")
+    if mode == "valid" and any((n - c) % step for n, c, step in axes):
+        raise ShapeError(
+            f"patches of {sizes} with stride {strides} leave a border of shape {x.shape}: "
+            "mode='ignore_borders' drops it"
+        )
+    if mode == "wrap_centered":
+        if not all(c % 2 for c in sizes):
+            raise ArgumentError(f"a centred patch needs odd sizes, not {sizes}")
+        lines = _lines_of(x, [Walk(-(-n // step), c, step, c // 2) for n, c, step in axes])
+        lines = [line % n for line, n in zip(lines, image, strict=True)]
+    else:
+        lines = _lines_of(
+            x, [Walk(max(count_stops(n, c, step), 0), c, step) for n, c, step in axes]
+        )
+    return _patches(x, lines).flatten(0, -2)
 
 
 def conv2d(
@@ -38,7 +88,7 @@ def conv2d(
     batch, grid = len(x) if x.ndim == 4 else 1, [len(line) for line in lines]
     inputs, places, area = weight.shape[1], grid[0] * grid[1], sizes[0] * sizes[1]
 
-    taken = windows(x, lines).reshape(batch, groups, inputs, places, area)
+    taken = _patches(x, lines).reshape(batch, groups, inputs, places, area)
     rows = taken.permute(1, 0, 3, 2, 4).reshape(groups, batch * places, inputs * area)
     y = matmul_nt(rows, weight.reshape(groups, outputs // groups, inputs * area))
     y = y.reshape(groups, batch, places, outputs // groups).permute(1, 0, 3, 2)
@@ -54,7 +104,7 @@ def max_pool2d(
     lines = _pooled_lines(x, kernel_size, stride, padding)
     # Padding repeats the window's own edge, so it cannot take the gradient even from a −∞.
     inside = [line.clip(0, n - 1) for line, n in zip(lines, x.shape[-2:], strict=True)]
-    return windows(x, inside).max(-1)
+    return _patches(x, inside).max(-1)
 
 
 def avg_pool2d(
@@ -69,10 +119,19 @@ def avg_pool2d(
     x = as_tensor(x)
     lines = _pooled_lines(x, kernel_size, stride, padding)
     if flag(count_include_pad, "count_include_pad"):
-        return windows(x, lines).mean(-1)
+        return _patches(x, lines).mean(-1)
     inside = [(line >= 0) & (line < n) for line, n in zip(lines, x.shape[-2:], strict=True)]
     rows, columns = (mask.sum(-1, np.int64) for mask in inside)
-    return div(windows(x, lines).sum(-1), np.outer(rows, columns))
+    return div(_patches(x, lines).sum(-1), np.outer(rows, columns))
+
+
+def checked_pair(value: Pair, what: str, least: int = 1) -> tuple[int, int]:
+    numbers = [whole_number(n, what, least) for n in whole_numbers(value, what)]
+    if len(numbers) not in (1, 2):
+        raise ArgumentError(f"{what} must be one number or two, not {len(numbers)}")
+    if max(numbers) > MAX_ELEMENTS:
+        raise ArgumentError(f"{what} is past the limit of {MAX_ELEMENTS:,}")
+    return numbers[0], numbers[-1]
 
 
 def margins_of(padding: Pair | str, sizes: Shape, strides: Shape, dilations: Shape) -> Margins:
@@ -106,9 +165,28 @@ def _check_filters(x: Shape, weight: Shape, groups: int) -> None:
         raise ShapeError(f"the filters of shape {weight} do not split into {groups} groups")
 
 
+def _checked_mode(mode: str) -> str:
+    name = str(mode).lower().replace("-", "_").replace("centred", "centered")
+    if name not in _MODES:
+        raise ArgumentError(f"there is no mode {mode!r:.40}: choose from {', '.join(_MODES)}")
+    return name
+
+
+def _image_size(x: Tensor, op: str) -> Shape:
+    if x.ndim < 2:
+        raise ShapeError(f"{op} needs [..., height, width], not shape {x.shape}")
+    return x.shape[-2:]
+
+
+def _lines_of(x: Tensor, walks: Sequence[Walk]) -> list[Indices]:
+    """The rows, then the columns, that each stop reads. Some may lie outside the image."""
+    checked_shape([*x.shape[:-2], *(n for walk in walks for n in (walk.stops, walk.size))])
+    return [walk.line() for walk in walks]
+
+
 def _pooled_lines(x: Tensor, size: Pair, stride: Pair | None, padding: Pair) -> list[Indices]:
     sizes, strides, pads = pooling_window(size, stride, padding)
-    if 0 in image_size(x, "pooling"):
+    if 0 in _image_size(x, "pooling"):
         raise ShapeError(f"shape {x.shape} has no pixels to pool")
     return _padded_lines(x, sizes, strides, [(pad, pad) for pad in pads], (1, 1))
 
@@ -119,11 +197,11 @@ def _padded_lines(
     walks = []
     axes = zip(x.shape[-2:], sizes, strides, margins, dilations, strict=True)
     for length, size, stride, (before, after), dilation in axes:
-        padded, reach = before + length + after, (size - 1) * dilation + 1
-        if reach > padded:
+        padded = before + length + after
+        if (stops := count_stops(padded, size, stride, dilation)) < 1:
             raise ShapeError(
                 f"a window of {sizes} does not fit in shape {x.shape}: "
-                f"it spans {reach} pixels of {padded}, padding included"
+                f"it spans {reach(size, dilation)} pixels of {padded}, padding included"
             )
-        walks.append(Walk((padded - reach) // stride + 1, size, stride, -before, dilation))
-    return lines_of(x, walks)
+        walks.append(Walk(stops, size, stride, before, dilation))
+    return _lines_of(x, walks)

@@ -1,26 +1,17 @@
-"""Picking elements and rows. Gradients of repeated picks are added one at a time, in order."""
+"""Picking elements, and updating rows. Repeated picks are added one at a time, in order."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Indices, Shape, checked_ids
+from exactgrad.arith.indexing import add_along, add_at, positions_of, take_at
+from exactgrad.backends.arrays import Array, Indices, Shape, as_ids, checked_ids
 from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentTypeError, OutOfRangeError, ShapeError
 from exactgrad.ops.define import Result, operation
+from exactgrad.shapes import checked_axis, with_numpy_names
 from exactgrad.tape import Gradient
-from exactgrad.tensors import Tensor
-
-
-def positions_of(shape: Shape) -> Indices:
-    """Each element's row-major position."""
-    return np.arange(prod(shape), dtype=np.int64).reshape(shape)
-
-
-def add_at_positions(dx: Gradient, positions: Indices, g: Array) -> None:
-    flat = dx.backend.scatter_add(dx.array.reshape(-1), positions.reshape(-1), g.reshape(-1))
-    dx.total = flat.reshape(dx.shape)
+from exactgrad.tensors import Tensor, TensorLike
 
 
 @operation(operands=1)
@@ -51,9 +42,9 @@ def index(be: Backend, x: Array, key: Any) -> Result:
     positions = _pick(positions_of(x.shape), parts)
 
     def backward(g: Array, dx: Gradient) -> None:
-        add_at_positions(dx, positions, g)
+        dx.total = add_at(be, dx.array, positions, g)
 
-    return be.take(x.reshape(-1), positions), backward
+    return take_at(be, x, positions), backward
 
 
 def _is_basic(part: Any) -> bool:
@@ -75,3 +66,58 @@ def _slice(be: Backend, x: Array, parts: tuple[Any, ...]) -> Result:
         dx.total = be.put(dx.array, parts, be.map(lambda dx, g: dx + g, dx.array[parts], g))
 
     return _pick(x, parts), backward
+
+
+@with_numpy_names
+def index_add(x: TensorLike, dim: int, index: Any, source: TensorLike) -> Tensor:
+    """x with row t of `source` added to row index[t], for one t after another."""
+    return _index_add(x, source, dim, index)
+
+
+@with_numpy_names
+def index_copy(x: TensorLike, dim: int, index: Any, source: TensorLike) -> Tensor:
+    """x with row index[t] set to row t of `source`. Of equal indices the last wins."""
+    return _index_copy(x, source, dim, index)
+
+
+@operation(operands=2)
+def _index_add(be: Backend, x: Array, source: Array, dim: int, index: Any) -> Result:
+    axis, ids = _checked_rows(x.shape, source.shape, dim, index)
+
+    def backward(g: Array, dx: Gradient, dsource: Gradient) -> None:
+        dx.add_gradient(g)
+        dsource.add_gradient(be.take(g.swapaxes(0, axis), ids).swapaxes(0, axis))
+
+    return add_along(be, x, axis, ids, source), backward
+
+
+@operation(operands=2)
+def _index_copy(be: Backend, x: Array, source: Array, dim: int, index: Any) -> Result:
+    axis, ids = _checked_rows(x.shape, source.shape, dim, index)
+    targets, from_the_end = np.unique(ids[::-1], return_index=True)
+    winners = (len(ids) - 1 - from_the_end).astype(np.int64)
+    rows = be.take(source.swapaxes(0, axis), winners)
+
+    def backward(g: Array, dx: Gradient, dsource: Gradient) -> None:
+        g = g.swapaxes(0, axis)
+        passed = be.take(g, targets)
+        dx.add_gradient(be.put(g, targets, be.zeros(passed.shape)).swapaxes(0, axis))
+        nothing = be.zeros(dsource.shape).swapaxes(0, axis)
+        dsource.add_gradient(be.put(nothing, winners, passed).swapaxes(0, axis))
+
+    return be.put(x.swapaxes(0, axis), targets, rows).swapaxes(0, axis), backward
+
+
+def _checked_rows(shape: Shape, source: Shape, dim: int, index: Any) -> tuple[int, Indices]:
+    """The axis and the indices, both counted from the front."""
+    axis, ids = checked_axis(dim, len(shape)), as_ids(index, "indices")
+    if ids.ndim > 1:
+        raise ShapeError(f"the indices must be one list, not of shape {ids.shape}")
+    ids, count = ids.reshape(-1), shape[axis]
+    wanted = (*shape[:axis], len(ids), *shape[axis + 1 :])
+    if source != wanted:
+        raise ShapeError(f"these rows of shape {shape} need a source of {wanted}, not {source}")
+    outside = ids[(ids < -count) | (ids >= count)]
+    if outside.size:
+        raise OutOfRangeError(f"index {outside[0]} is out of range for axis {axis} of {shape}")
+    return axis, np.where(ids < 0, ids + count, ids)

@@ -1,51 +1,61 @@
-"""Normalisation along the last axis."""
+"""Normalisation of rows: to a root mean square of 1, to a variance of 1, or to a sum of 1."""
 
+from exactgrad.arith.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
+from exactgrad.arith.softmax import safe_softmax, safe_softmax_backward
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import Number, Scalar, sqrt
+from exactgrad.backends.formula import Number
+from exactgrad.backends.spans import causal_rows
+from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.ops.define import Result, operation
-from exactgrad.shapes import plain_number
+from exactgrad.shapes import checked_axis, flag, plain_number, with_numpy_names
 from exactgrad.tape import Gradient
-
-
-def _mean_square_and_root(squares: Scalar, n: Scalar, eps: Scalar) -> tuple[Scalar, Scalar]:
-    v = squares / n + eps
-    return v, sqrt(v)
-
-
-def _rmsnorm_slope(g: Scalar, y: Scalar, gx: Scalar, v: Scalar, d: Scalar, n: Scalar) -> Scalar:
-    return g / d - (y * gx) / (n * v)
+from exactgrad.tensors import Tensor, TensorLike, as_tensor
 
 
 @operation
 def rmsnorm(be: Backend, x: Array, eps: Number = 1e-6) -> Result:
     """x / sqrt(mean(x²) + eps)."""
-    squares = be.dot(x, x)[..., None]
-    n = x.shape[-1]
-    v, d = be.map(_mean_square_and_root, squares, n, be.constant(plain_number(eps, "eps")))
-    y = be.map(lambda x, d: x / d, x, d)
+    y, v, d = rms_norm(be, x, be.constant(plain_number(eps, "eps")))
 
     def backward(g: Array, dx: Gradient) -> None:
-        dx.add(_rmsnorm_slope, g, y, be.dot(g, x)[..., None], v, d, n)
+        dx.add(*rms_norm_backward(be, g, x, y, v, d))
 
     return y, backward
-
-
-def _layernorm_slope(g: Scalar, y: Scalar, gs: Scalar, gy: Scalar, d: Scalar, n: Scalar) -> Scalar:
-    return ((g - gs / n) - y * (gy / n)) / d
 
 
 @operation
 def layernorm(be: Backend, x: Array, eps: Number = 1e-5) -> Result:
     """(x − mean(x)) / sqrt(variance(x) + eps)."""
-    total = be.sum(x)[..., None]
-    n = x.shape[-1]
-    centred = be.map(lambda x, total, n: x - total / n, x, total, n)
-    squares = be.dot(centred, centred)[..., None]
-    _, d = be.map(_mean_square_and_root, squares, n, be.constant(plain_number(eps, "eps")))
-    y = be.map(lambda x, d: x / d, centred, d)
+    y, d = layer_norm(be, x, be.constant(plain_number(eps, "eps")))
 
     def backward(g: Array, dx: Gradient) -> None:
-        dx.add(_layernorm_slope, g, y, be.sum(g)[..., None], be.dot(g, y)[..., None], d, n)
+        dx.add(*layer_norm_backward(be, g, y, d))
+
+    return y, backward
+
+
+@with_numpy_names
+def softmax(x: TensorLike, causal: bool = False, *, dim: int = -1) -> Tensor:
+    """With `causal`, row i covers the columns j ≤ i + (columns − rows)."""
+    # PyTorch's second argument is an axis.
+    causal = flag(causal, "softmax takes dim= for other than the last axis; its `causal`")
+    x = as_tensor(x)
+    if dim == -1 or checked_axis(dim, x.ndim) == x.ndim - 1:
+        return _softmax(x, causal)
+    if causal:
+        raise ArgumentError("a causal softmax works on the last axis only")
+    return _softmax(x.transpose(dim, -1)).transpose(dim, -1)
+
+
+@operation
+def _softmax(be: Backend, x: Array, causal: bool = False) -> Result:
+    if x.ndim < (2 if causal else 1):
+        raise ShapeError(f"{'causal ' * causal}softmax has too few axes in shape {x.shape}")
+    spans = causal_rows(*x.shape[-2:]) if causal else None
+    y, m, _ = safe_softmax(be, x, spans)
+
+    def backward(g: Array, dx: Gradient) -> None:
+        dx.add(*safe_softmax_backward(be, g, y, m, spans), spans=spans)
 
     return y, backward

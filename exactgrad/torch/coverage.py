@@ -12,7 +12,6 @@ import torch
 from exactgrad.backends import fpstate
 from exactgrad.errors import FloatingPointStateError, NotCoveredError
 from exactgrad.torch.arrays import resize
-from exactgrad.torch.kernels import catalogue  # noqa: F401
 from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, aten
 from exactgrad.torch.schemas import (
     Args,

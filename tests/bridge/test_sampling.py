@@ -105,7 +105,7 @@ def test_state_can_be_saved_and_forked():
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_repeats_the_dropout(reentrant):
+def test_activation_checkpointing_repeats_the_dropout(reentrant):
     def block(x):
         return F.dropout(x.sin(), 0.5).exp()
 

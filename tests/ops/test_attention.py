@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import exactgrad as eg
+from exactgrad.arith import attention
 from exactgrad.backends.spans import causal_columns, causal_rows
-from exactgrad.ops import attend_blocks
 from support.floats import assert_same_bits, in_binades
 
 
@@ -29,7 +29,7 @@ def value_and_gradients(operands, g, **settings):
 
 def one_block(repeats, queries, keys, causal, may_split):
     spans = (causal_rows(queries, keys, repeats), causal_columns(queries, keys))
-    return [attend_blocks._Block(slice(0, None), keys, *(spans if causal else (None, None)))]
+    return [attention.Block(slice(0, None), keys, *(spans if causal else (None, None)))]
 
 
 @pytest.mark.parametrize("order", ["runs", "sequential"])
@@ -45,7 +45,7 @@ def test_blocks_give_the_bits_of_the_whole(
     operands = [q, values(1, 1, keys, 3), values(1, 1, keys, 3, seed=3)]
     with eg.use_order(order):
         in_blocks = value_and_gradients(operands, g, causal=causal)
-        monkeypatch.setattr(attend_blocks, "_blocks", one_block)
+        monkeypatch.setattr(attention, "_blocks", one_block)
         for pair in zip(in_blocks, value_and_gradients(operands, g, causal=causal), strict=True):
             assert_same_bits(*pair)
 
@@ -53,7 +53,7 @@ def test_blocks_give_the_bits_of_the_whole(
 def test_one_tensor_in_three_places_is_served_in_order(fast_backend, monkeypatch):
     x, g = values(1, 2, 300, 3), values(1, 2, 300, 3, seed=1)
     in_blocks = value_and_gradients([x, x, x], g)
-    monkeypatch.setattr(attend_blocks, "_blocks", one_block)
+    monkeypatch.setattr(attention, "_blocks", one_block)
     assert_same_bits(in_blocks[1], value_and_gradients([x, x, x], g)[1])
 
 

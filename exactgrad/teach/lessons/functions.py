@@ -1,6 +1,6 @@
 """Functions of one number."""
 
-from exactgrad.ops.narrow import narrow_format
+from exactgrad.arith.rounding import narrow_format
 from exactgrad.teach.lessons.lesson import Lesson
 
 _ANY, _POSITIVE = {"x": [-1, 0.5, 2]}, {"x": [0.25, 2, 9]}

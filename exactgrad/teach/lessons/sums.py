@@ -3,7 +3,7 @@
 from typing import Any
 
 from exactgrad import ops
-from exactgrad.ops.indexing import positions_of
+from exactgrad.arith.indexing import positions_of
 from exactgrad.teach.lessons.lesson import Lesson
 from exactgrad.tensors import Tensor
 

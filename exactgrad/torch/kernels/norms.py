@@ -1,47 +1,25 @@
-"""Layer and group norm, and the normalisation of rows that batch norm shares with them."""
+"""Layer, group and batch norm. Each lays out its own rows, and they share the rest."""
 
 from collections.abc import Sequence
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from exactgrad.arith import Maybe
+from exactgrad.arith.norms import (
+    affine_norm,
+    moving_average,
+    root_and_reciprocal,
+    standardised,
+    standardised_backward,
+    times,
+)
+from exactgrad.arith.reductions import channel_rows, moments
 from exactgrad.backends.arrays import Array, Shape
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import Scalar, sqrt
-from exactgrad.torch.kernels.reductions import moments
-from exactgrad.torch.kernels.rows import channel_rows, is_shaped, only_wanted, require
+from exactgrad.torch.kernels.arguments import is_shaped, only_wanted, require
 from exactgrad.torch.kernels.table import aten, replaces
 
-Maybe: TypeAlias = "Array | None"
 Results: TypeAlias = tuple[Maybe, ...]
-
-
-def root_and_reciprocal(squares: Scalar, n: Scalar, eps: Scalar) -> tuple[Scalar, Scalar]:
-    d = sqrt(squares / n + eps)
-    return d, 1 / d
-
-
-def scaled(be: Backend, centred: Array, d: Array, weight: Maybe, bias: Maybe) -> Array:
-    # Adding −0 changes no bit.
-    w, b = 1 if weight is None else weight, -0.0 if bias is None else bias
-    return be.map(lambda x, d, w, b: (x / d) * w + b, centred, d, w, b)
-
-
-def standardised(be: Backend, x: Array, mean: Array, rstd: Array) -> Array:
-    return be.map(lambda x, mean, rstd: (x - mean) * rstd, x, mean, rstd)
-
-
-def times(be: Backend, g: Array, weight: Maybe) -> Array:
-    return g if weight is None else be.map(lambda g, w: g * w, g, weight)
-
-
-def _slope(g: Scalar, y: Scalar, gs: Scalar, gy: Scalar, rstd: Scalar, n: Scalar) -> Scalar:
-    return ((g - gs / n) - y * (gy / n)) * rstd
-
-
-def row_gradient(be: Backend, g: Array, y: Array, rstd: Array) -> Array:
-    """`ops.layernorm`'s, but PyTorch keeps only 1 / d for the backward pass."""
-    sums = be.sum(g)[..., None], be.dot(g, y)[..., None]
-    return be.map(_slope, g, y, *sums, rstd.reshape(*y.shape[:-1], 1), y.shape[-1])
 
 
 def _layer_rows(x: Array, shape: Shape) -> Array:
@@ -63,7 +41,7 @@ def layer_norm(
     require(fits, f"weight and bias must have normalized_shape {shape}", weight, bias)
     means, centred, squares = moments(be, rows)
     d, rstd = be.map(root_and_reciprocal, squares, rows.shape[-1], eps)
-    y = scaled(be, centred, d[:, None], _flat(weight), _flat(bias))
+    y = affine_norm(be, centred, d[:, None], _flat(weight), _flat(bias))
     kept = x.shape[: -len(shape)] + (1,) * len(shape)
     return y.reshape(x.shape), means.reshape(kept), rstd.reshape(kept)
 
@@ -83,7 +61,7 @@ def layer_norm_backward(
     g, y = (_layer_rows(a, tuple(shape)) for a in (g, standardised(be, x, mean, rstd)))
     return only_wanted(
         mask,
-        lambda: row_gradient(be, times(be, g, _flat(weight)), y, rstd).reshape(x.shape),
+        lambda: standardised_backward(be, times(be, g, _flat(weight)), y, rstd).reshape(x.shape),
         lambda: be.dot(g.swapaxes(0, 1), y.swapaxes(0, 1)).reshape(shape),
         lambda: be.sum(g.swapaxes(0, 1)).reshape(shape),
     )
@@ -94,54 +72,119 @@ def _per_group(x: Maybe, groups: int) -> Maybe:
 
 
 @replaces(aten.native_group_norm.default, keeps_format=True)
-def group_norm(
-    be: Backend,
-    x: Array,
-    weight: Maybe,
-    bias: Maybe,
-    batch: int,
-    channels: int,
-    area: int,
-    groups: int,
-    eps: float,
-) -> Results:
+def group_norm(be: Backend, x: Array, weight: Maybe, bias: Maybe, *settings: Any) -> Results:
+    batch, channels, area, groups, eps = settings
     fits = groups > 0 and channels % groups == 0 and x.size == batch * channels * area
     require(fits, f"the channels do not split into {groups} groups", x)
-    check_channels(channels, weight, bias)
+    _check_channels(channels, weight, bias)
     members = channels // groups
     means, centred, squares = moments(be, x.reshape(batch, groups, members * area))
     d, rstd = be.map(root_and_reciprocal, squares, members * area, eps)
     centred, d = centred.reshape(batch, groups, members, area), d[..., None, None]
-    y = scaled(be, centred, d, _per_group(weight, groups), _per_group(bias, groups))
+    y = affine_norm(be, centred, d, _per_group(weight, groups), _per_group(bias, groups))
     return y.reshape(x.shape), means, rstd
 
 
 @replaces(aten.native_group_norm_backward.default)
 def group_norm_backward(
-    be: Backend,
-    g: Array,
-    x: Array,
-    mean: Array,
-    rstd: Array,
-    weight: Maybe,
-    batch: int,
-    channels: int,
-    area: int,
-    groups: int,
-    mask: Sequence[bool],
+    be: Backend, g: Array, x: Array, mean: Array, rstd: Array, weight: Maybe, *settings: Any
 ) -> Results:
+    batch, channels, area, groups, mask = settings
     rows = (batch, groups, channels // groups * area)
     y = standardised(be, x.reshape(rows), mean[..., None], rstd[..., None])
     g = g.reshape(batch, groups, channels // groups, area)
 
     def input_gradient() -> Array:
         weighted = times(be, g, _per_group(weight, groups)).reshape(rows)
-        return row_gradient(be, weighted, y, rstd).reshape(x.shape)
+        return standardised_backward(be, weighted, y, rstd).reshape(x.shape)
 
     g_rows, y_rows = (channel_rows(a.reshape(batch, channels, area)) for a in (g, y))
     return only_wanted(mask, input_gradient, lambda: be.dot(g_rows, y_rows), lambda: be.sum(g_rows))
 
 
-def check_channels(channels: int, *vectors: Maybe) -> None:
+def _check_channels(channels: int, *vectors: Maybe) -> None:
     fits = all(is_shaped(vector, channels) for vector in vectors)
     require(fits, f"a norm's vectors need one element for each of {channels} channels", *vectors)
+
+
+def _from_channel_rows(rows: Array, x: Array) -> Array:
+    return rows.reshape(x.swapaxes(0, 1).shape).swapaxes(0, 1)
+
+
+def _column(x: Maybe) -> Maybe:
+    return None if x is None else x[:, None]
+
+
+@replaces(
+    aten.native_batch_norm.default,
+    aten._native_batch_norm_legit.default,
+    updates=("running_mean", "running_var"),
+    keeps_format=True,
+)
+def batch_norm(
+    be: Backend,
+    x: Array,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Maybe,
+    running_var: Maybe,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Results:
+    """The rows are the channels, and training moves the running statistics."""
+    require(x.ndim >= 2, "batch norm needs [N, C, ...]", x)
+    _check_channels(x.shape[1], weight, bias, running_mean, running_var)
+    rows = channel_rows(x)
+    if training:
+        n = rows.shape[-1]
+        means, centred, squares = moments(be, rows)
+        d, rstd = be.map(root_and_reciprocal, squares, n, eps)
+        news = ((running_mean, means, 1), (running_var, squares, n - 1))
+        updates = [
+            None if old is None else be.map(moving_average, old, total, count, momentum)
+            for old, total, count in news
+        ]
+    else:
+        require(
+            running_mean is not None and running_var is not None, "eval needs running statistics"
+        )
+        centred = be.map(lambda x, mean: x - mean, rows, _column(running_mean))
+        d, _ = be.map(root_and_reciprocal, running_var, 1, eps)
+        means, rstd, updates = be.exact([]), be.exact([]), [None, None]
+    y = affine_norm(be, centred, d[:, None], _column(weight), _column(bias))
+    return _from_channel_rows(y, x), means, rstd, *updates
+
+
+@replaces(aten._native_batch_norm_legit.no_stats, keeps_format=True)
+def batch_norm_without_statistics(
+    be: Backend, x: Array, weight: Maybe, bias: Maybe, training: bool, momentum: float, eps: float
+) -> Results:
+    return batch_norm(be, x, weight, bias, None, None, training, momentum, eps)[:3]
+
+
+@replaces(aten.native_batch_norm_backward.default)
+def batch_norm_backward(
+    be: Backend,
+    g: Array,
+    x: Array,
+    weight: Maybe,
+    running_mean: Maybe,
+    running_var: Maybe,
+    mean: Maybe,
+    rstd: Maybe,
+    training: bool,
+    eps: float,
+    mask: Sequence[bool],
+) -> Results:
+    if not training:
+        mean, rstd = running_mean, be.map(root_and_reciprocal, running_var, 1, eps)[1]
+    g, y = channel_rows(g), standardised(be, channel_rows(x), _column(mean), _column(rstd))
+
+    def input_gradient() -> Array:
+        weighted = times(be, g, _column(weight))
+        if training:
+            return _from_channel_rows(standardised_backward(be, weighted, y, rstd), x)
+        return _from_channel_rows(times(be, weighted, _column(rstd)), x)
+
+    return only_wanted(mask, input_gradient, lambda: be.dot(g, y), lambda: be.sum(g))

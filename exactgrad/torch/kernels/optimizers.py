@@ -1,4 +1,7 @@
-"""The fused optimizers take the very steps of the plain ones, so the three forms agree."""
+"""The fused optimizers take the very steps of the plain ones, so the three forms agree.
+
+They have no formula of their own. The steps are PyTorch's, which round otherwise than `optim`'s.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,10 +1,12 @@
 """Matrix products, with PyTorch's `beta · offset + alpha · product`."""
 
+from collections.abc import Callable
+
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number
-from exactgrad.torch.kernels.rows import broadcasts, require
-from exactgrad.torch.kernels.table import aten, replaces
+from exactgrad.torch.kernels.arguments import broadcasts, require
+from exactgrad.torch.kernels.table import Operator, aten, replaces
 
 
 @replaces(aten.mm.default)
@@ -32,43 +34,15 @@ def dot(be: Backend, a: Array, b: Array) -> Array:
     return be.dot(a, b)
 
 
-@replaces(aten.addmm.default)
-def addmm(
-    be: Backend, offset: Array, a: Array, b: Array, beta: Number = 1, alpha: Number = 1
-) -> Array:
-    return _blend(be, offset, mm(be, a, b), beta, alpha)
-
-
-@replaces(aten.baddbmm.default)
-def baddbmm(
-    be: Backend, offset: Array, a: Array, b: Array, beta: Number = 1, alpha: Number = 1
-) -> Array:
-    return _blend(be, offset, bmm(be, a, b), beta, alpha)
-
-
-@replaces(aten.addbmm.default)
-def addbmm(
-    be: Backend, offset: Array, a: Array, b: Array, beta: Number = 1, alpha: Number = 1
-) -> Array:
+def _sum_of_batches(be: Backend, a: Array, b: Array) -> Array:
     _check_batches(a, b)
     depth = len(b) * b.shape[1]
-    rows, columns = a.swapaxes(0, 1).reshape(a.shape[1], depth), b.reshape(depth, b.shape[2])
-    return _blend(be, offset, be.matmul(rows, columns), beta, alpha)
+    return be.matmul(a.swapaxes(0, 1).reshape(a.shape[1], depth), b.reshape(depth, b.shape[2]))
 
 
-@replaces(aten.addmv.default)
-def addmv(
-    be: Backend, offset: Array, a: Array, x: Array, beta: Number = 1, alpha: Number = 1
-) -> Array:
-    return _blend(be, offset, mv(be, a, x), beta, alpha)
-
-
-@replaces(aten.addr.default)
-def addr(
-    be: Backend, offset: Array, a: Array, b: Array, beta: Number = 1, alpha: Number = 1
-) -> Array:
+def _outer(be: Backend, a: Array, b: Array) -> Array:
     require(a.ndim == b.ndim == 1, "addr needs two vectors", a, b)
-    return _blend(be, offset, be.map(lambda a, b: a * b, a[:, None], b), beta, alpha)
+    return be.map(lambda a, b: a * b, a[:, None], b)
 
 
 def _check_batches(a: Array, b: Array) -> None:
@@ -76,8 +50,18 @@ def _check_batches(a: Array, b: Array) -> None:
     require(fits, "a batch of products needs [B, M, K] and [B, K, N]", a, b)
 
 
-def _blend(be: Backend, offset: Array, y: Array, beta: Number, alpha: Number) -> Array:
-    require(broadcasts(offset.shape, y.shape), "the offset does not fit the product", offset, y)
-    if beta == 0:  # the offset is not read, so its NaNs stay out
-        return y if alpha == 1 else be.map(lambda alpha, y: alpha * y, alpha, y)
-    return be.map(lambda alpha, y, beta, x: alpha * y + beta * x, alpha, y, beta, offset)
+def _with_offset(product: Callable[[Backend, Array, Array], Array], operator: Operator) -> None:
+    @replaces(operator)
+    def kernel(be: Backend, x: Array, a: Array, b: Array, beta: Number, alpha: Number) -> Array:
+        y = product(be, a, b)
+        require(broadcasts(x.shape, y.shape), "the offset does not fit the product", x, y)
+        if beta == 0:  # the offset is not read, so its NaNs stay out
+            return y if alpha == 1 else be.map(lambda alpha, y: alpha * y, alpha, y)
+        return be.map(lambda alpha, y, beta, x: alpha * y + beta * x, alpha, y, beta, x)
+
+
+_with_offset(mm, aten.addmm.default)
+_with_offset(bmm, aten.baddbmm.default)
+_with_offset(_sum_of_batches, aten.addbmm.default)
+_with_offset(mv, aten.addmv.default)
+_with_offset(_outer, aten.addr.default)

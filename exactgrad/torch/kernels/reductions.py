@@ -1,44 +1,62 @@
-"""Sums, moments and norms over axes. Several axes count as one, in row-major order."""
+"""Kernels that work along axes: sums, moments, norms, softmax, extremes and sorting.
 
+Several axes count as one, in row-major order. −0 ranks below +0, and ties go to the lower index;
+PyTorch's own kernels pick between ±0 by the width of a vector, and break ties as a library does.
+"""
+
+from collections.abc import Callable
 from math import inf
 from typing import Any
 
-import numpy as np
-
-from exactgrad.backends.arrays import Array
+from exactgrad.arith import softmax
+from exactgrad.arith.indexing import positions_along, take_at
+from exactgrad.arith.ranking import negated, row_minima
+from exactgrad.arith.reductions import row_means, row_norms, running_sums, variances_and_means
+from exactgrad.backends.arrays import Array, Indices
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import exp, is_nan, log, power, select, sqrt
-from exactgrad.torch.kernels.ranking import lowest
-from exactgrad.torch.kernels.rows import Dims, from_rows, reduction_of, require, rows_along
-from exactgrad.torch.kernels.table import aten, replaces
+from exactgrad.backends.formula import is_nan, select, sqrt
+from exactgrad.errors import OutOfRangeError
+from exactgrad.torch.kernels.arguments import (
+    Dims,
+    Reduction,
+    axis_of,
+    from_rows,
+    reduction_of,
+    require,
+    rows_along,
+)
+from exactgrad.torch.kernels.table import Operator, Ordered, aten, order_of, replaces
 
 
-@replaces(aten.sum.default, aten.sum.dim_IntList)
-def total(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
-    rows, shape = reduction_of(x, dim, keepdim)
-    return be.sum(rows).reshape(shape)
+def _reduces(of_rows: Callable[[Backend, Array], Array], *operators: Operator) -> None:
+    """Replace operators that give one number for each row."""
+
+    @replaces(*operators)
+    def kernel(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+        rows, shape = reduction_of(x, dim, keepdim)
+        return of_rows(be, rows).reshape(shape)
 
 
-@replaces(aten.nansum.default)
-def nansum(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
-    return total(be, be.map(lambda x: select(is_nan(x), 0, x), x), dim, keepdim)
+def _along(of_rows: Callable[..., Array], operator: Operator, operands: int = 1) -> None:
+    """Replace an operator that gives a row for each row. Its operands come first, then `dim`."""
+
+    @replaces(operator)
+    def kernel(be: Backend, *args: Any) -> Array:
+        arrays, x, dim = args[:operands], args[0], args[operands]
+        require(x.shape == arrays[-1].shape, "a gradient must have its result's shape", *arrays)
+        return from_rows(of_rows(be, *(rows_along(a, dim) for a in arrays)), x, dim)
 
 
-@replaces(aten.mean.default, aten.mean.dim)
-def mean(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
-    rows, shape = reduction_of(x, dim, keepdim)
-    return row_means(be, rows).reshape(shape)
-
-
-def row_means(be: Backend, rows: Array) -> Array:
-    return be.map(lambda total, n: total / n, be.sum(rows), rows.shape[-1])
-
-
-def moments(be: Backend, rows: Array) -> tuple[Array, Array, Array]:
-    """Each row's mean, the rows less their means, and the sums of the squares of those."""
-    means = row_means(be, rows)
-    centred = be.map(lambda x, mean: x - mean, rows, means[..., None])
-    return means, centred, be.dot(centred, centred)
+_reduces(lambda be, x: be.sum(x), aten.sum.default, aten.sum.dim_IntList)
+_reduces(lambda be, x: be.sum(be.map(lambda x: select(is_nan(x), 0, x), x)), aten.nansum.default)
+_reduces(row_means, aten.mean.default, aten.mean.dim)
+_reduces(softmax.logsumexp, aten.logsumexp.default)
+_along(running_sums, aten.cumsum.default)
+_along(softmax.softmax, aten._softmax.default)
+_along(lambda be, x: softmax.safe_softmax(be, x)[0], aten._safe_softmax.default)
+_along(softmax.softmax_backward, aten._softmax_backward_data.default, operands=2)
+_along(softmax.log_softmax, aten._log_softmax.default)
+_along(softmax.log_softmax_backward, aten._log_softmax_backward_data.default, operands=2)
 
 
 @replaces(aten.var_mean.correction)
@@ -46,10 +64,8 @@ def var_mean(
     be: Backend, x: Array, dim: Dims = None, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Array, Array]:
     rows, shape = reduction_of(x, dim, keepdim)
-    means, _, squares = moments(be, rows)
-    lost = 1 if correction is None else correction
-    freedom = be.map(lambda n, lost: select(n > lost, n - lost, 0), rows.shape[-1], lost)
-    return be.map(lambda s, n: s / n, squares, freedom).reshape(shape), means.reshape(shape)
+    variances, means = variances_and_means(be, rows, 1 if correction is None else correction)
+    return variances.reshape(shape), means.reshape(shape)
 
 
 @replaces(aten.std_mean.correction)
@@ -76,65 +92,79 @@ def std(be: Backend, *args: Any) -> Array:
     aten.norm.ScalarOpt_dim_dtype,
 )
 def vector_norm(
-    be: Backend,
-    x: Array,
-    p: float | None = 2,
-    dim: Dims = None,
-    keepdim: bool = False,
+    be: Backend, x: Array, p: float | None = 2, dim: Dims = None, keepdim: bool = False
 ) -> Array:
     rows, shape = reduction_of(x, dim, keepdim)
-    return _row_norms(be, rows, 2 if p is None else p).reshape(shape)
-
-
-def _row_norms(be: Backend, rows: Array, p: float) -> Array:
+    p = 2 if p is None else p
     require(rows.shape[-1] or 0 <= p < inf, f"an empty row has no norm of order {p}")
-    if p == 2:
-        return be.map(sqrt, be.dot(rows, rows))
-    if p == 0:
-        return be.sum(be.map(lambda x: select(x == 0, 0, 1), rows))
-    sizes = be.map(lambda x: abs(x), rows)
-    if abs(p) == inf:
-        return be.max(sizes) if p > 0 else lowest(be, sizes)
-    if p == 1:
-        return be.sum(sizes)
-    return be.map(lambda total, p: power(total, 1 / p), be.sum(be.map(power, sizes, p)), p)
+    return row_norms(be, rows, p).reshape(shape)
 
 
-@replaces(aten.logsumexp.default)
-def logsumexp(be: Backend, x: Array, dim: Dims, keepdim: bool = False) -> Array:
-    rows, shape = reduction_of(x, dim, keepdim)
-    m = be.map(lambda m: select(abs(m) == inf, 0, m), be.max(rows))
-    s = be.sum(be.map(lambda x, m: exp(x - m), rows, m[..., None]))
-    return be.map(lambda m, s: m + log(s), m, s).reshape(shape)
+def _candidates(x: Array, dim: Dims, keepdim: bool) -> Reduction:
+    found = reduction_of(x, dim, keepdim)
+    if found.rows.shape[-1] == 0:
+        require(dim not in (None, []), "an empty tensor has no extreme element", x)
+        raise OutOfRangeError(f"shape {x.shape} has no extreme element along {dim}")
+    return found
 
 
-@replaces(aten.cumsum.default)
-def cumsum(be: Backend, x: Array, dim: int) -> Array:
-    """Element t is the Σ of the terms up to t: its own run's part, then each level of totals."""
+@replaces(aten.amax.default, aten.max.default)
+def amax(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+    rows, shape = _candidates(x, dim, keepdim)
+    return be.max(rows).reshape(shape)
+
+
+@replaces(aten.amin.default, aten.min.default)
+def amin(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+    rows, shape = _candidates(x, dim, keepdim)
+    return row_minima(be, rows).reshape(shape)
+
+
+@replaces(aten.aminmax.default)
+def aminmax(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> tuple[Array, Array]:
+    return amin(be, x, dim, keepdim), amax(be, x, dim, keepdim)
+
+
+@replaces(aten.argmax.default)
+def argmax(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> Indices:
+    rows, shape = _candidates(x, dim, keepdim)
+    return be.argmax(rows).reshape(shape)
+
+
+@replaces(aten.argmin.default)
+def argmin(be: Backend, x: Array, dim: Dims = None, keepdim: bool = False) -> Indices:
+    return argmax(be, negated(be, x), dim, keepdim)
+
+
+@replaces(aten.max.dim)
+def max_along(be: Backend, x: Array, dim: int, keepdim: bool = False) -> tuple[Array, Indices]:
+    return amax(be, x, dim, keepdim), argmax(be, x, dim, keepdim)
+
+
+@replaces(aten.min.dim)
+def min_along(be: Backend, x: Array, dim: int, keepdim: bool = False) -> tuple[Array, Indices]:
+    return amin(be, x, dim, keepdim), argmin(be, x, dim, keepdim)
+
+
+@replaces(aten.topk.default)
+def topk(
+    be: Backend, x: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Array, ...]:
     rows = rows_along(x, dim)
-    n = rows.shape[-1]
-    run = be.order.run or max(n, 1)
-    running = _sums_within_runs(be, rows, run)
-    y, span = _joined(running)[..., :n], run
-    while span < n:
-        running = _sums_within_runs(be, running[..., -1], run)
-        before = _joined(
-            be.concat([be.zeros(running[..., :1].shape), running[..., :-1]], rows.ndim)
-        )
-        before = be.take(before.swapaxes(0, -1), np.arange(n) // span).swapaxes(0, -1)
-        y, span = be.map(lambda before, y: before + y, before, y), span * run
-    return from_rows(y, x, dim)
+    require(0 <= k <= rows.shape[-1], f"k = {k} is out of range for axis {axis_of(x, dim)}", x)
+    order = be.argsort(rows, largest)[..., : k if x.ndim else 1]
+    values = take_at(be, rows, positions_along(rows.shape, order, -1))
+    return from_rows(values, x, dim), from_rows(order, x, dim)
 
 
-def _joined(runs: Array) -> Array:
-    return runs.reshape(*runs.shape[:-2], runs.shape[-2] * runs.shape[-1])
+@replaces(aten.sort.default)
+def sort(be: Backend, x: Array, dim: int, descending: bool) -> tuple[Ordered, ...]:
+    results = topk(be, x, rows_along(x, dim).shape[-1], dim, descending)
+    return tuple(Ordered(y, order_of(x)) for y in results)
 
 
-def _sums_within_runs(be: Backend, rows: Array, run: int) -> Array:
-    """[..., n] to [..., runs, run], with zeros as the last run's missing terms."""
-    *outer, n = rows.shape
-    run = min(run, max(n, 1))
-    padded = be.concat([rows, be.zeros((*outer, -n % run))], len(outer))
-    runs = padded.reshape(padded.size // run, run).swapaxes(0, 1)
-    running = be.scan(lambda total, x: total + x, runs)
-    return running.swapaxes(0, 1).reshape(*outer, -(-n // run), run)
+@replaces(aten.sort.stable)
+def stable_sort(
+    be: Backend, x: Array, stable: bool | None, dim: int, descending: bool
+) -> tuple[Ordered, ...]:
+    return sort(be, x, dim, descending)

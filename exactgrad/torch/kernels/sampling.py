@@ -1,7 +1,7 @@
 """Random tensors from exactgrad's generator.
 
 Each call takes one integer from PyTorch's generator as the seed of its own draws. All state thus
-stays where `manual_seed`, `get_rng_state`, `fork_rng` and checkpointing expect it.
+stays where `manual_seed`, `get_rng_state`, `fork_rng` and activation checkpointing expect it.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from exactgrad.arith.activations import dropout
 from exactgrad.backends.arrays import Array, Shape, to_host
 from exactgrad.backends.formula import Scalar, log
 from exactgrad.backends.selection import current_backend
@@ -94,11 +95,7 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
     _float_shape(x)
     be, scale = current_backend(), 0 if p == 1 else 1 / (1 - p)
     values, mask = as_argument(be, (x, bernoulli_(kept, 1 - p).float()), [])
-    return _filled(torch.empty_like(x), be.map(_dropped, values, mask, scale)), kept
-
-
-def _dropped(x: Scalar, mask: Scalar, scale: Scalar) -> Scalar:
-    return (x * mask) * scale
+    return _filled(torch.empty_like(x), be.map(dropout, values, mask, scale)), kept
 
 
 def _whole_numbers(dtype: torch.dtype) -> range:

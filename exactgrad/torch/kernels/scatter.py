@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from exactgrad.arith.indexing import add_along, add_at, positions_of
 from exactgrad.backends.arrays import Array, Indices
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number
 from exactgrad.errors import OutOfRangeError
-from exactgrad.ops.indexing import positions_of
-from exactgrad.torch.kernels.rows import axis_of, broadcasts, require
+from exactgrad.torch.kernels.arguments import axis_of, broadcasts, require
 from exactgrad.torch.kernels.table import aten, replaces
 
 
@@ -20,10 +20,6 @@ def _checked(index: Any, count: int) -> Indices:
     require(not outside.size, f"index {outside[:1].sum()} is out of bounds for size {count}")
     ids: Indices = index.astype(np.int64)
     return ids
-
-
-def _added_at(be: Backend, x: Array, positions: Indices, values: Array) -> Array:
-    return be.scatter_add(x.reshape(-1), positions, values).reshape(x.shape)
 
 
 @replaces(aten.embedding_dense_backward.default)
@@ -45,13 +41,13 @@ def index_add(
 ) -> Array:
     axis = axis_of(x, dim)
     require(index.ndim <= 1 and source.ndim == x.ndim, "index_add's ranks differ", x, index, source)
-    base, rows = (a.reshape(a.shape or 1).swapaxes(0, axis) for a in (x, source))
-    fits = rows.shape == (index.size, *base.shape[1:])
+    base, rows = (a.reshape(a.shape or 1) for a in (x, source))
+    fits = rows.shape == (*base.shape[:axis], index.size, *base.shape[axis + 1 :])
     require(fits, "the source does not fit the tensor and the index", x, index, source)
     if alpha != 1:
         rows = be.map(lambda alpha, x: alpha * x, alpha, rows)
-    y = be.scatter_add(base, _checked(index, len(base)).reshape(-1), rows)
-    return y.swapaxes(0, axis).reshape(x.shape)
+    ids = _checked(index, base.shape[axis]).reshape(-1)
+    return add_along(be, base, axis, ids, rows).reshape(x.shape)
 
 
 @replaces(aten.scatter_add.default)
@@ -68,7 +64,7 @@ def scatter_add(be: Backend, x: Array, dim: int, index: Indices, source: Array) 
     where: list[Any] = list(np.indices(index.shape, sparse=True))
     where[axis] = _checked(index, base.shape[axis])
     positions = np.ravel_multi_index(tuple(where), base.shape).astype(np.int64)
-    return _added_at(be, x, positions, source[tuple(map(slice, index.shape))])
+    return add_at(be, x, positions, source[tuple(map(slice, index.shape))])
 
 
 def _accumulates(x: Any, indices: Any, values: Any, accumulate: bool, *others: Any) -> bool:
@@ -87,7 +83,7 @@ def index_put(
     while values.ndim > positions.ndim and len(values) == 1:
         values = values[0, ...]
     require(broadcasts(values.shape, positions.shape), "the values do not fit", values, positions)
-    return _added_at(be, x, positions, values)
+    return add_at(be, x, positions, values)
 
 
 @replaces(aten.unfold_backward.default)
@@ -98,4 +94,4 @@ def unfold_backward(
     axis = axis_of(positions, dim)
     windows = np.lib.stride_tricks.sliding_window_view(positions, size, axis)
     windows = windows[(*[slice(None)] * axis, slice(None, None, step))]
-    return _added_at(be, be.zeros(tuple(shape)), windows, g)
+    return add_at(be, be.zeros(tuple(shape)), windows, g)

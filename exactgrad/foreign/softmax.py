@@ -1,19 +1,20 @@
-"""Theano's GPU kernels for softmax and cross-entropy, each with a bias."""
+"""Theano's GPU softmax and cross-entropy, each with a bias, and the softmax backward of numr."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from exactgrad import ops
+from exactgrad.arith.losses import minus_one_hot
+from exactgrad.arith.softmax import shifted_exponentials, softmax_backward
 from exactgrad.backends.arrays import Array, Indices, Shape, checked_ids
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import log, select
+from exactgrad.backends.formula import log
 from exactgrad.backends.selection import current_backend, use_order
 from exactgrad.errors import ShapeError
 from exactgrad.foreign.storage import stored
 from exactgrad.ops.define import Result, operation
 from exactgrad.ops.losses import MAX_CLASSES
-from exactgrad.ops.probability import shifted_exponentials
 from exactgrad.tape import Gradient
 from exactgrad.tensors import Tensor, TensorLike, array_of, wrap
 
@@ -64,7 +65,7 @@ def theano_cross_entropy_backward(
     if g.shape not in ((), (1,), targets.shape):
         raise ShapeError(f"g must be one number or one for each row of {p.shape}, not {g.shape}")
     dx = be.map(
-        lambda g, p, column, target: g * select(column == target, p - 1, p),
+        lambda g, p, column, target: g * minus_one_hot(p, column, target),
         g.reshape(()) if g.size == 1 else g[..., None],
         p,
         be.exact(np.arange(p.shape[-1])),
@@ -109,3 +110,15 @@ def _checked_targets(ids: Any, shape: Shape) -> Indices:
     if targets.shape != shape[:-1]:
         raise ShapeError(f"each row of {shape} needs one id, not ids of shape {targets.shape}")
     return targets
+
+
+def numr_softmax_backward(g: TensorLike, y: TensorLike, *, order: str = "lanes:16:fma") -> Tensor:
+    """y · (g − Σ g · y) for the softmax's output y. It is assigned, not added, so −0 survives."""
+    with use_order(order):
+        be = current_backend()
+    g, y = array_of(g, be), array_of(y, be)
+    if g.shape != y.shape or y.ndim == 0:
+        raise ShapeError(
+            f"numr_softmax_backward needs rows of g and y alike, not shapes {g.shape} and {y.shape}"
+        )
+    return wrap(softmax_backward(be, g, y))

@@ -1,4 +1,4 @@
-"""FNet's token mixer. docs/numerics.md gives the order of the butterflies."""
+"""The discrete Fourier transform. docs/numerics.md gives the order of the butterflies."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,6 @@ import numpy as np
 from exactgrad.backends.arrays import Array, Indices
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Scalar
-from exactgrad.errors import ShapeError
-from exactgrad.ops.define import Result, operation
-from exactgrad.tape import Gradient
 
 
 class _Complex(NamedTuple):
@@ -17,19 +14,8 @@ class _Complex(NamedTuple):
     im: Array
 
 
-@operation
-def fnet(be: Backend, x: Array) -> Result:
-    """The real part of the 2-D discrete Fourier transform over the last two axes."""
-    if x.ndim < 2:
-        raise ShapeError(f"fnet needs at least two axes, not shape {x.shape}")
-
-    def backward(g: Array, dx: Gradient) -> None:
-        dx.add_array(_real_part_of_dft2(be, g))
-
-    return _real_part_of_dft2(be, x), backward
-
-
-def _real_part_of_dft2(be: Backend, x: Array) -> Array:
+def real_part_of_dft2(be: Backend, x: Array) -> Array:
+    """Over the last two axes. It is its own backward rule."""
     if x.size == 0:
         return x
     along_rows = _dft(be, _Complex(x.swapaxes(-1, -2), be.zeros(x.shape).swapaxes(-1, -2)))

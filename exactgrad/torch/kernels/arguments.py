@@ -1,8 +1,9 @@
-"""What the structured kernels share: checks of shapes, and rows along axes."""
+"""PyTorch's arguments as the kernels need them: checks of shapes, and rows along axes."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from exactgrad.arith.reductions import kept_shape
 from exactgrad.backends.arrays import Array, Shape, gather_axes
 from exactgrad.errors import ShapeError
 from exactgrad.shapes import checked_axes, checked_axis
@@ -10,11 +11,11 @@ from exactgrad.shapes import checked_axes, checked_axis
 Dims: TypeAlias = int | Sequence[int] | None
 
 
-def require(holds: Any, complaint: str, *operands: Array | None) -> None:
+def require(condition: Any, message: str, *operands: Array | None) -> None:
     """The mode shows PyTorch's own error instead, wherever PyTorch refuses the call too."""
-    if not holds:
+    if not condition:
         shapes = ", ".join(str(x.shape) for x in operands if x is not None)
-        raise ShapeError(f"{complaint} (shapes: {shapes})" if shapes else complaint)
+        raise ShapeError(f"{message} (shapes: {shapes})" if shapes else message)
 
 
 def is_shaped(x: Array | None, *shape: int) -> bool:
@@ -43,8 +44,7 @@ def reduction_of(x: Array, dim: Dims, keepdim: bool) -> Reduction:
     require(len({axis_of(x, d) for d in dims}) == len(dims), f"the axes {dims} name one twice")
     axes = checked_axes(dims, x.ndim) if x.ndim else []
     rows = gather_axes(x, axes)
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return Reduction(rows, kept if keepdim else rows.shape[:-1])
+    return Reduction(rows, kept_shape(x.shape, axes) if keepdim else rows.shape[:-1])
 
 
 def rows_along(x: Array, dim: int) -> Array:
@@ -54,11 +54,6 @@ def rows_along(x: Array, dim: int) -> Array:
 def from_rows(rows: Array, x: Array, dim: int) -> Array:
     """Undoes `rows_along(x, dim)`."""
     return rows.swapaxes(axis_of(x, dim), -1) if x.ndim else rows.reshape(())
-
-
-def channel_rows(x: Array) -> Array:
-    """[N, C, ...] to [C, N · ...]."""
-    return gather_axes(x, [0, *range(2, x.ndim)])
 
 
 def only_wanted(mask: Sequence[bool], *makers: Any) -> tuple[Array | None, ...]:

@@ -1,0 +1,205 @@
+"""Element-wise kernels, and ranges. A Python number is rounded to binary32 before it is used."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from exactgrad.arith import activations, elementary, ranking, rounding
+from exactgrad.backends import formula as f
+from exactgrad.backends.arrays import Array, round_to_binary32
+from exactgrad.backends.backend import Backend
+from exactgrad.backends.formula import Formula, Number, power, select
+from exactgrad.errors import ArgumentError, NotCoveredError
+from exactgrad.softfloat.formats import BINARY32
+from exactgrad.torch.kernels.table import aten, decomposes, elementwise, mapped, rewrites
+
+_LARGEST = rounding.largest_finite(BINARY32)
+
+# Arithmetic
+
+
+@elementwise(aten.add.Tensor, aten.add.Scalar)
+def add(be: Backend, a: Array, b: Array, alpha: Number) -> Array:
+    if alpha == 1:
+        return be.map(lambda a, b: a + b, a, b)
+    return be.map(lambda a, b, alpha: a + alpha * b, a, b, alpha)
+
+
+@elementwise(aten.sub.Tensor, aten.sub.Scalar)
+def sub(be: Backend, a: Array, b: Array, alpha: Number) -> Array:
+    if alpha == 1:
+        return be.map(lambda a, b: a - b, a, b)
+    return be.map(lambda a, b, alpha: a - alpha * b, a, b, alpha)
+
+
+@elementwise(aten.rsub.Tensor, aten.rsub.Scalar)
+def rsub(be: Backend, a: Array, b: Array, alpha: Number) -> Array:
+    return sub(be, b, a, alpha)
+
+
+mapped(lambda a, b: a * b, aten.mul.Tensor, aten.mul.Scalar)
+mapped(lambda a, b: a / b, aten.div.Tensor, aten.div.Scalar, floats_integers=True)
+mapped(lambda x: 1 / x, aten.reciprocal.default, floats_integers=True)
+mapped(lambda x: -x, aten.neg.default)
+mapped(lambda x: abs(x), aten.abs.default)
+mapped(lambda x, a, b, value: x + value * (a * b), aten.addcmul.default)
+mapped(lambda x, a, b, value: x + value * (a / b), aten.addcdiv.default)
+mapped(elementary.lerp, aten.lerp.Scalar, aten.lerp.Tensor)
+
+# Roots, powers and the elementary functions
+
+
+_FUNCTIONS: dict[object, Formula] = {
+    aten.sqrt.default: f.sqrt,
+    aten.rsqrt.default: elementary.rsqrt,
+    aten.exp.default: f.exp,
+    aten.exp2.default: lambda x: power(2, x),
+    aten.expm1.default: elementary.expm1,
+    aten.log.default: f.log,
+    aten.log2.default: elementary.log2,
+    aten.log10.default: elementary.log10,
+    aten.log1p.default: elementary.log1p,
+    aten.logaddexp.default: elementary.logaddexp,
+    aten.xlogy.Tensor: elementary.xlogy,
+    aten.sin.default: f.sin,
+    aten.cos.default: f.cos,
+    aten.tan.default: elementary.tan,
+    aten.tanh.default: f.tanh,
+    aten.erf.default: f.erf,
+}
+for _operator, _formula in _FUNCTIONS.items():
+    mapped(_formula, _operator, floats_integers=True)
+
+mapped(power, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+elementwise(aten.pow.Tensor_Scalar)(elementary.power_of_number)
+
+# Choosing a value, and rounding to a whole number
+
+mapped(ranking.maximum, aten.maximum.default, aten.clamp_min.default, aten.clamp_min.Tensor)
+mapped(ranking.minimum, aten.minimum.default, aten.clamp_max.default, aten.clamp_max.Tensor)
+mapped(ranking.fmax, aten.fmax.default)
+mapped(ranking.fmin, aten.fmin.default)
+mapped(lambda x: select(x > 0, 1, select(x < 0, -1, 0)), aten.sign.default, aten.sgn.default)
+mapped(rounding.nearest, aten.round.default)
+mapped(rounding.trunc, aten.trunc.default)
+mapped(rounding.floor, aten.floor.default)
+mapped(lambda x: -rounding.floor(-x), aten.ceil.default)
+mapped(lambda x: x - rounding.trunc(x), aten.frac.default)
+
+
+@elementwise(aten.clamp.default, aten.clamp.Tensor)
+def clamp(be: Backend, x: Array, low: Any, high: Any) -> Array:
+    if low is None and high is None:
+        raise ArgumentError("clamp needs min or max")
+    return be.map(ranking.clamp, x, "-inf" if low is None else low, "inf" if high is None else high)
+
+
+@rewrites(aten.allclose.default)
+def allclose(*args: Any, **kwargs: Any) -> bool:
+    return bool(aten.isclose(*args, **kwargs).all())
+
+
+@elementwise(aten.nan_to_num.default)
+def nan_to_num(be: Backend, x: Array, *given: Number | None) -> Array:
+    pairs = zip(given, (0, _LARGEST, -_LARGEST), strict=True)
+    return be.map(ranking.nan_to_num, x, *(usual if own is None else own for own, usual in pairs))
+
+
+@elementwise(aten.div.Tensor_mode, aten.div.Scalar_mode, floats_integers=True)
+def rounded_quotient(be: Backend, a: Array, b: Array, rounding_mode: str | None) -> Array:
+    if rounding_mode is None:
+        return be.map(lambda a, b: a / b, a, b)
+    if rounding_mode != "trunc":
+        raise NotCoveredError(f"rounding_mode={rounding_mode!r} is not covered for floats")
+    return be.map(lambda a, b: rounding.trunc(a / b), a, b)
+
+
+# Activations
+
+mapped(activations.relu, aten.relu.default)
+mapped(activations.threshold, aten.threshold.default)
+mapped(activations.threshold_backward, aten.threshold_backward.default)
+mapped(activations.leaky_relu, aten.leaky_relu.default, aten._prelu_kernel.default)
+mapped(
+    lambda g, x, a, _: activations.leaky_relu_backward(g, x, a), aten.leaky_relu_backward.default
+)
+mapped(activations.prelu_backward, aten._prelu_kernel_backward.default)
+mapped(activations.sigmoid, aten.sigmoid.default, floats_integers=True)
+mapped(activations.sigmoid_backward, aten.sigmoid_backward.default)
+mapped(activations.log_sigmoid, aten.log_sigmoid_forward.default)
+mapped(activations.log_sigmoid_backward, aten.log_sigmoid_backward.default)
+mapped(elementary.tanh_backward, aten.tanh_backward.default)
+mapped(activations.silu, aten.silu.default)
+mapped(activations.silu_backward, aten.silu_backward.default)
+mapped(activations.elu, aten.elu.default)
+mapped(activations.elu_backward, aten.elu_backward.default)
+mapped(activations.softplus, aten.softplus.default)
+mapped(activations.softplus_backward, aten.softplus_backward.default)
+mapped(activations.mish, aten.mish.default)
+mapped(activations.mish_backward, aten.mish_backward.default)
+mapped(ranking.clamp, aten.hardtanh.default)
+mapped(ranking.hardtanh_backward, aten.hardtanh_backward.default)
+mapped(activations.hardsigmoid, aten.hardsigmoid.default)
+mapped(activations.hardsigmoid_backward, aten.hardsigmoid_backward.default)
+mapped(activations.hardswish, aten.hardswish.default)
+mapped(activations.hardswish_backward, aten.hardswish_backward.default)
+mapped(activations.dropout, aten.native_dropout_backward.default)
+decomposes(aten.glu.default, aten.glu_backward.default)
+
+
+@elementwise(aten.gelu.default)
+def gelu(be: Backend, x: Array, approximate: str) -> Array:
+    return be.map(activations.GELUS[approximate][0], x)
+
+
+@elementwise(aten.gelu_backward.default)
+def gelu_backward(be: Backend, g: Array, x: Array, approximate: str) -> Array:
+    return be.map(activations.GELUS[approximate][1], g, x)
+
+
+@elementwise(aten.celu.default)
+def celu(be: Backend, x: Array, alpha: Number) -> Array:
+    if alpha == 0:
+        raise ArgumentError("celu's alpha must not be 0")
+    return be.map(activations.celu, x, alpha)
+
+
+@elementwise(aten.logit.default, floats_integers=True)
+def logit(be: Backend, x: Array, eps: float | None) -> Array:
+    if eps is None or eps < 0:
+        return be.map(activations.logit, x)
+    return be.map(lambda x, eps: activations.logit(ranking.clamp(x, eps, 1 - eps)), x, eps)
+
+
+@elementwise(aten.logit_backward.default)
+def logit_backward(be: Backend, g: Array, x: Array, eps: float | None) -> Array:
+    return be.map(
+        activations.logit_backward, g, x, *((0, "nan") if eps is None or eps < 0 else (eps, 0))
+    )
+
+
+# Like PyTorch's `arange`, the ranges work in binary64, but never fused.
+
+
+@elementwise(aten.arange.start_step, aten.arange.start)
+def arange(be: Backend, start: float, end: float, step: float = 1) -> Array:
+    length = (end - start) / step
+    if length < 0 or not math.isfinite(step):
+        raise ArgumentError(f"steps of {step} do not lead from {start} to {end}")
+    return round_to_binary32(start + np.arange(math.ceil(length), dtype=np.float64) * step)
+
+
+@elementwise(aten.arange.default)
+def arange_from_zero(be: Backend, end: float) -> Array:
+    return arange(be, 0, end)
+
+
+@elementwise(aten.linspace.default, floats_integers=True)
+def linspace(be: Backend, start: float, end: float, count: int) -> Array:
+    if count < 0:
+        raise ArgumentError(f"linspace cannot make {count} points")
+    i, step = np.arange(count, dtype=np.float64), (end - start) / max(count - 1, 1)
+    with np.errstate(all="ignore"):
+        points = np.where(i < max(count // 2, 1), start + i * step, end - (count - 1 - i) * step)
+    return round_to_binary32(points)
