@@ -4,9 +4,7 @@ from typing import Any
 
 from exactgrad import softfloat as sf
 from exactgrad.errors import ArgumentError, ArgumentTypeError
-
-ONE = 0x3F800000
-INFINITY = 0x7F800000
+from exactgrad.softfloat.formats import INFINITY
 
 
 def real_bits(value: Any, what: str) -> int:

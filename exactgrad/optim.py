@@ -13,8 +13,9 @@ from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number, Scalar, select, sqrt
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, ArgumentTypeError, ShapeError
-from exactgrad.hyperparameters import ONE, non_negative_bits, real_bits
+from exactgrad.hyperparameters import non_negative_bits, real_bits
 from exactgrad.shapes import whole_number
+from exactgrad.softfloat.formats import ONE
 from exactgrad.tensors import Tensor, array_of, as_tensor, node_of, wrap
 
 __all__ = ["SGD", "AdamW", "Optimizer", "WarmupCosine", "clip_grad_norm_"]

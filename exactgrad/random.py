@@ -15,8 +15,9 @@ from exactgrad.backends.arrays import Array, Indices
 from exactgrad.backends.formula import Formula, Number, Scalar, cos, log, select, sqrt
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError
-from exactgrad.hyperparameters import INFINITY, finite_bits, non_negative_bits
+from exactgrad.hyperparameters import finite_bits, non_negative_bits
 from exactgrad.shapes import ShapeLike, checked_shape, whole_number
+from exactgrad.softfloat.formats import INFINITY
 from exactgrad.tensors import Tensor, wrap
 
 __all__ = ["Generator", "default_generator", "manual_seed"]

@@ -14,7 +14,7 @@ from exactgrad import softfloat as sf
 from exactgrad.backends import fpstate
 from exactgrad.backends.formula import Number
 from exactgrad.errors import ArgumentTypeError, OutOfRangeError, ShapeError
-from exactgrad.softfloat.formats import BINARY64
+from exactgrad.softfloat.formats import BINARY64, INFINITY, MAGNITUDE
 from exactgrad.softfloat.rounding import round_to_format
 
 # A backend's own array of binary32 values. It has numpy's shape, ndim, size, basic indexing,
@@ -26,8 +26,6 @@ Bits: TypeAlias = NDArray[np.uint32]
 Indices: TypeAlias = NDArray[np.int64]
 
 CANONICAL_NAN = 0x7FC00000
-_INFINITY = 0x7F800000
-_MAGNITUDE = 0x7FFFFFFF
 _EXACT_IN_BINARY64 = 2**53
 
 _INT64 = np.iinfo(np.int64)
@@ -47,7 +45,7 @@ def canonical_bits(array: Array) -> Bits:
 
 
 def nan_mask(bits: Bits) -> NDArray[np.bool_]:
-    return (bits & np.uint32(_MAGNITUDE)) > np.uint32(_INFINITY)
+    return (bits & np.uint32(MAGNITUDE)) > np.uint32(INFINITY)
 
 
 def floats_from_bits(bits: Sequence[Any] | int, shape: Shape) -> Floats:

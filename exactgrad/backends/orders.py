@@ -26,7 +26,7 @@ from exactgrad.backends.formula import Formula, fma, select
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.spans import Spans
 from exactgrad.errors import ArgumentError
-from exactgrad.softfloat.formats import BINARY32
+from exactgrad.softfloat.formats import BINARY32, INFINITY, MAGNITUDE, SIGN
 from exactgrad.softfloat.rounding import round_to_format
 
 RUN_LENGTH = 256
@@ -35,7 +35,6 @@ RUN_LENGTH = 256
 Total: TypeAlias = Callable[[Kernels, Sequence[Array]], Array]
 _TERMS_AT_ONCE = 1 << 21
 
-_MINUS_ZERO = 0x80000000
 
 # A sum is Σ digit[i] · 2^(8i − 149). A term adds under 2³¹ to one digit, so 2³² of them fit.
 _DIGIT_BITS, _DIGITS = 8, 32
@@ -188,7 +187,7 @@ def strided(stride: int, kernels: Kernels, factors: Sequence[Array]) -> Array:
 def _in_rows(kernels: Kernels, terms: Array, width: int) -> Array:
     """Term j is in row ⌊j / width⌋ and slot j mod width."""
     if missing := -len(terms) % width:
-        nothing = kernels.adopt(floats_from_bits(_MINUS_ZERO, ()))
+        nothing = kernels.adopt(floats_from_bits(SIGN, ()))
         terms = kernels.concat(
             [terms, kernels.broadcast_to(nothing, (missing, *terms.shape[1:]))], 0
         )
@@ -219,8 +218,8 @@ def exact(kernels: Kernels, factors: Sequence[Array]) -> Array:
 
 
 def _totals(columns: Bits) -> list[int]:
-    rises = ((columns == BINARY32.infinity) | (columns == CANONICAL_NAN)).any(axis=0)
-    falls = ((columns == BINARY32.infinity | BINARY32.sign_bit) | (columns == CANONICAL_NAN)).any(0)
+    rises = ((columns == INFINITY) | (columns == CANONICAL_NAN)).any(axis=0)
+    falls = ((columns == INFINITY | SIGN) | (columns == CANONICAL_NAN)).any(0)
     return [
         _non_finite(up, down) if up or down else _rounded(digits)
         for digits, up, down in zip(_digits(columns), rises, falls, strict=True)
@@ -229,7 +228,7 @@ def _totals(columns: Bits) -> list[int]:
 
 def _digits(columns: Bits) -> list[list[int]]:
     bits, count = columns.astype(np.int64), columns.shape[1]
-    magnitude = bits & (BINARY32.sign_bit - 1)
+    magnitude = bits & MAGNITUDE
     binade = np.maximum((magnitude >> BINARY32.fraction_bits) - 1, 0)
     shifted = (magnitude - (binade << BINARY32.fraction_bits)) << (binade % _DIGIT_BITS)
     places = (np.arange(count) * _DIGITS + binade // _DIGIT_BITS).astype(np.intp)
@@ -247,7 +246,7 @@ def _rounded(digits: list[int]) -> int:
 def _non_finite(rises: bool, falls: bool) -> int:
     if rises and falls:
         return CANONICAL_NAN
-    return BINARY32.infinity if rises else BINARY32.infinity | BINARY32.sign_bit
+    return INFINITY if rises else INFINITY | SIGN
 
 
 _PLAIN = {

@@ -11,10 +11,11 @@ from exactgrad.backends.arrays import Array, canonical_bits, checked_ids
 from exactgrad.backends.formula import Number, exp
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, ShapeError
-from exactgrad.hyperparameters import INFINITY, ONE, non_negative_bits, positive_bits
+from exactgrad.hyperparameters import non_negative_bits, positive_bits
 from exactgrad.models.causal import LanguageModel
 from exactgrad.random import Generator
 from exactgrad.shapes import whole_number
+from exactgrad.softfloat.formats import INFINITY, ONE
 from exactgrad.tape import no_grad
 from exactgrad.tensors import Tensor, array_of
 

@@ -8,10 +8,11 @@ from exactgrad import softfloat as sf
 from exactgrad.backends.arrays import Shape
 from exactgrad.backends.formula import Number
 from exactgrad.errors import ShapeError
-from exactgrad.hyperparameters import ONE, non_negative_bits
+from exactgrad.hyperparameters import non_negative_bits
 from exactgrad.nn.module import Module, Parameter
 from exactgrad.random import Generator, default_generator
 from exactgrad.shapes import whole_number
+from exactgrad.softfloat.formats import ONE
 from exactgrad.tensors import Tensor, TensorLike, as_tensor
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from exactgrad.backends.arrays import Array, canonical_bits, floats_from_bits
+from exactgrad.backends.arrays import CANONICAL_NAN, Array, canonical_bits, floats_from_bits
 from exactgrad.backends.formula import Formula, exp, select, sqrt
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.reference import ReferenceKernels
 from exactgrad.errors import BackendError
+from exactgrad.softfloat.formats import INFINITY, ONE
 
-_ONE, _BIG, _NAN, _INFINITY = 0x3F800000, 0x4B800000, 0x7FC00000, 0x7F800000
+_BIG = 0x4B800000
 # a · a + c is 0, or 2⁻²⁴ if it is fused.
 _A, _C = 0x3F800800, 0xBF801000
 
@@ -31,15 +32,15 @@ def _dot(left: list[int], right: list[int]) -> Callable[[Kernels], Array]:
     return both_ways
 
 
-_SPREAD = [_ONE + 104729 * step for step in range(1, 65)]
+_SPREAD = [ONE + 104729 * step for step in range(1, 65)]
 _CHECKS = {
     "subnormals in a formula": _mapped(lambda a, b: a * b, [3, 0x00C00000], [_BIG, 0x3F000000]),
-    "subnormals in a sum": _dot([0x00C00000, 0x80800000, 1], [_ONE] * 3),
+    "subnormals in a sum": _dot([0x00C00000, 0x80800000, 1], [ONE] * 3),
     "a product and a sum left unfused": _mapped(lambda a, c: a * a + c, [_A], [_C]),
-    "the terms of a sum left unfused": _dot([_C, _A], [_ONE, _A]),
-    "NaN": _mapped(lambda x: select(x - x == 0, x, x * 0), [_NAN, _INFINITY, _ONE]),
+    "the terms of a sum left unfused": _dot([_C, _A], [ONE, _A]),
+    "NaN": _mapped(lambda x: select(x - x == 0, x, x * 0), [CANONICAL_NAN, INFINITY, ONE]),
     "division and square roots": _mapped(lambda x: sqrt(x) / (x + 1), [1, *_SPREAD]),
-    "exp": _mapped(exp, [_ONE, 0xC2C80000, *_SPREAD]),
+    "exp": _mapped(exp, [ONE, 0xC2C80000, *_SPREAD]),
 }
 
 

@@ -40,7 +40,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-class NotCoveredError(Exception):
+class NotEvaluatedError(Exception):
     """The formulas are not written for these shapes or settings."""
 
 
@@ -55,7 +55,7 @@ def given_values(lesson: Lesson) -> dict[str, Any]:
     """The operands, and the settings and tables that the formulas name."""
     named = _names(lesson)
     if unnamed := sorted(set(_settings(lesson)) - named - set(lesson.free_settings)):
-        raise NotCoveredError(f"they leave out the setting {', '.join(unnamed)}")
+        raise NotEvaluatedError(f"they leave out the setting {', '.join(unnamed)}")
     values = {**lesson.operands, **_settings(lesson), **tables_of(lesson)}
     return {name: exactly(value) for name, value in values.items() if name in named}
 
@@ -96,7 +96,7 @@ def applied(lesson: Lesson, arrays: Mapping[str, Any], wanted: Iterable[str]) ->
             )
             # Flat arrays have no axes to mistake for each other.
             if is_at_odds and not lesson.is_flat:
-                raise NotCoveredError("they are written for other shapes")
+                raise NotEvaluatedError("they are written for other shapes")
     batch = _batch(arrays["g"].shape, cores["g"])
     slots = {name: _slots(arrays[name].shape, cores[name], batch) for name in arrays}
     stacks = {name: array.reshape(-1, *cores[name]) for name, array in arrays.items()}
@@ -128,7 +128,7 @@ def _slots(shape: Shape, core: Shape, batch: Shape) -> Any:
     try:
         return np.broadcast_to(np.arange(prod(own)).reshape(own), batch)
     except ValueError:
-        raise NotCoveredError("they are written for other shapes") from None
+        raise NotEvaluatedError("they are written for other shapes") from None
 
 
 class _Evaluation:

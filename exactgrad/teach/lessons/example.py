@@ -10,7 +10,7 @@ from exactgrad.errors import ShapeError
 from exactgrad.softfloat.rounding import round_to_format
 from exactgrad.teach.lessons.evaluation import (
     DIGITS,
-    NotCoveredError,
+    NotEvaluatedError,
     applied,
     exactly,
     given_values,
@@ -61,7 +61,7 @@ def worked_example(lesson: Lesson) -> Example:
     results = {"y": y, **{f"d{name}": x.grad for name, x in operands.items()}}
     try:
         expected = _expected(lesson, inputs, results)
-    except NotCoveredError as why:
+    except NotEvaluatedError as why:
         return Example(inputs, results, {}, {}, f"The formulas are not evaluated here: {why}.")
     verdict = _verdict({name: ulps(results[name], bits) for name, bits in expected.items()})
     return Example(inputs, results, tables_of(lesson), expected, verdict)
@@ -97,13 +97,13 @@ def _check_sizes(tensors: Mapping[str, Tensor]) -> None:
 def _expected(lesson: Lesson, inputs: dict[str, Tensor], results: dict[str, Tensor]) -> Any:
     tensors = [*inputs.values(), *results.values()]
     if any(x.numel() > MAX_EVALUATED for x in tensors):
-        raise NotCoveredError(f"an array has more than {MAX_EVALUATED} elements")
+        raise NotEvaluatedError(f"an array has more than {MAX_EVALUATED} elements")
     if not all(np.isfinite(x.numpy()).all() for x in tensors):
-        raise NotCoveredError("they speak of real numbers, and an infinity or a NaN is none")
+        raise NotEvaluatedError("they speak of real numbers, and an infinity or a NaN is none")
     try:
         values = applied(lesson, {**given_values(lesson), "g": exactly(inputs["g"])}, results)
     except ZeroDivisionError:
-        raise NotCoveredError("they divide by zero") from None
+        raise NotEvaluatedError("they divide by zero") from None
     return {
         name: np.array([_rounded(x) for x in array.flat], np.uint32).reshape(array.shape)
         for name, array in values.items()
@@ -112,6 +112,6 @@ def _expected(lesson: Lesson, inputs: dict[str, Tensor], results: dict[str, Tens
 
 def _rounded(x: Any) -> int:
     if not isinstance(x, mp.mpf) or not mp.isfinite(x):
-        raise NotCoveredError("they have no real value at these numbers")
+        raise NotEvaluatedError("they have no real value at these numbers")
     exponent = min(max(int(x.exp), -_FAR_OUT_OF_RANGE), _FAR_OUT_OF_RANGE)
     return round_to_format(x < 0, abs(int(x.man)), exponent, None)

@@ -64,7 +64,7 @@ def elements(equations: Iterable[Equation]) -> Iterator[tuple[str, list[ast.expr
             yield ast.unparse(node.value), subscripts(node.slice)
 
 
-class _Set(NamedTuple):
+class _Typeset(NamedTuple):
     text: str
     markup: str  # one element
     binding: int = _ATOM
@@ -79,53 +79,53 @@ def as_mathml(source: str) -> str:
     return f'<math display="block" alttext="{escape(text)}">{markup}</math>'
 
 
-def _equation(source: str) -> _Set:
+def _equation(source: str) -> _Typeset:
     equation = parse(source)
     return _row(_CASES, _set(equation.left), _sign("="), _set(equation.right))
 
 
-def _sign(sign: str) -> _Set:
-    return _Set(f" {sign} ", f"<mo>{escape(sign)}</mo>")
+def _sign(sign: str) -> _Typeset:
+    return _Typeset(f" {sign} ", f"<mo>{escape(sign)}</mo>")
 
 
-def _row(binding: int, *parts: _Set) -> _Set:
+def _row(binding: int, *parts: _Typeset) -> _Typeset:
     markup = "".join(part.markup for part in parts)
-    return _Set("".join(part.text for part in parts), f"<mrow>{markup}</mrow>", binding)
+    return _Typeset("".join(part.text for part in parts), f"<mrow>{markup}</mrow>", binding)
 
 
-def _fenced(inner: _Set, fences: str = "()") -> _Set:
+def _fenced(inner: _Typeset, fences: str = "()") -> _Typeset:
     is_tall = any(tag in inner.markup for tag in ("<mfrac", "<munder", "<mtable"))
     tag = "<mo>" if is_tall else '<mo stretchy="false">'
-    left, right = (_Set(fence, f"{tag}{fence}</mo>") for fence in fences)
+    left, right = (_Typeset(fence, f"{tag}{fence}</mo>") for fence in fences)
     return _row(_ATOM, left, inner, right)
 
 
-def _at_least(binding: int, node: ast.expr) -> _Set:
+def _at_least(binding: int, node: ast.expr) -> _Typeset:
     part = _set(node)
     return part if part.binding >= binding else _fenced(part)
 
 
-def _listed(items: list[ast.expr]) -> _Set:
-    comma = _Set(", ", "<mo>,</mo>")
+def _listed(items: list[ast.expr]) -> _Typeset:
+    comma = _Typeset(", ", "<mo>,</mo>")
     return _row(_ATOM, *[part for item in items for part in (comma, _set(item))][1:])
 
 
-def _set(node: ast.expr) -> _Set:
+def _set(node: ast.expr) -> _Typeset:
     match node:
         case ast.Constant(number):
-            return _Set(repr(number), f"<mn>{number!r}</mn>")
+            return _Typeset(repr(number), f"<mn>{number!r}</mn>")
         case ast.Name(name):
-            return _Set(_GREEK.get(name, name), f"<mi>{_GREEK.get(name, name)}</mi>")
+            return _Typeset(_GREEK.get(name, name), f"<mi>{_GREEK.get(name, name)}</mi>")
         case ast.Subscript(array, key):
             base, at = _set(array), _listed(subscripts(key))
             text = at.text.replace(" ", "").replace("2·", "2")
             markup = at.markup.replace("<mn>2</mn><mo>·</mo>", "<mn>2</mn>")
-            return _Set(f"{base.text}[{text}]", f"<msub>{base.markup}{markup}</msub>")
+            return _Typeset(f"{base.text}[{text}]", f"<msub>{base.markup}{markup}</msub>")
         case ast.List([condition]):
             return _fenced(_set(condition), "[]")
         case ast.UnaryOp(ast.USub(), operand):
             negated = _at_least(_BINDER, operand)
-            return _row(min(negated.binding, _PRODUCT), _Set("−", "<mo>−</mo>"), negated)
+            return _row(min(negated.binding, _PRODUCT), _Typeset("−", "<mo>−</mo>"), negated)
         case ast.BinOp(left, op, right):
             return _arithmetic(left, op, right)
         case ast.Compare(first, relations, others):
@@ -135,7 +135,7 @@ def _set(node: ast.expr) -> _Set:
         case ast.BoolOp(word, [left, right]):
             sides = _at_least(_COMPARISON, left), _at_least(_COMPARISON, right)
             sign = _SIGNS[type(word)]
-            between = _Set(f" {sign} ", f"<mtext>&#160;{sign}&#160;</mtext>")
+            between = _Typeset(f" {sign} ", f"<mtext>&#160;{sign}&#160;</mtext>")
             return _row(_LOGIC, sides[0], between, sides[1])
         case ast.IfExp():
             return _cases(node)
@@ -144,42 +144,42 @@ def _set(node: ast.expr) -> _Set:
     raise SyntaxError(f"{ast.unparse(node)!r} is not in the notation")
 
 
-def _arithmetic(left: ast.expr, op: ast.operator, right: ast.expr) -> _Set:
+def _arithmetic(left: ast.expr, op: ast.operator, right: ast.expr) -> _Typeset:
     if isinstance(op, ast.Pow):
         base, power = _at_least(_ATOM, left), _at_least(_ATOM, right).text
         text = base.text + ("²" if power == "2" else f"^{power}")
-        return _Set(text, f"<msup>{base.markup}{_set(right).markup}</msup>", _POWER)
+        return _Typeset(text, f"<msup>{base.markup}{_set(right).markup}</msup>", _POWER)
     if isinstance(op, ast.Div):
         text = f"{_at_least(_PRODUCT, left).text} / {_at_least(_POWER, right).text}"
-        return _Set(text, f"<mfrac>{_set(left).markup}{_set(right).markup}</mfrac>", _PRODUCT)
+        return _Typeset(text, f"<mfrac>{_set(left).markup}{_set(right).markup}</mfrac>", _PRODUCT)
     if isinstance(op, ast.Mult):
         factor = _at_least(_BINDER, right)  # a Σ reaches to the end of its product
         return _row(min(factor.binding, _PRODUCT), _at_least(_PRODUCT, left), _sign("·"), factor)
     return _row(_SUM, _at_least(_SUM, left), _sign(_SIGNS[type(op)]), _at_least(_BINDER, right))
 
 
-def _cases(node: ast.expr) -> _Set:
+def _cases(node: ast.expr) -> _Typeset:
     cases = []
     while isinstance(node, ast.IfExp):
         cases.append(
-            (_set(node.body), _row(0, _Set(" if ", "<mtext>if&#160;</mtext>"), _set(node.test)))
+            (_set(node.body), _row(0, _Typeset(" if ", "<mtext>if&#160;</mtext>"), _set(node.test)))
         )
         node = node.orelse
-    cases.append((_set(node), _Set("", "<mtext>otherwise</mtext>")))
+    cases.append((_set(node), _Typeset("", "<mtext>otherwise</mtext>")))
     text = ", else ".join(value.text + when.text for value, when in cases)
     rows = "".join(f"<mtr><mtd>{a.markup}</mtd><mtd>{b.markup}</mtd></mtr>" for a, b in cases)
-    return _Set(text, f"<mrow><mo>{{</mo><mtable>{rows}</mtable></mrow>", _CASES)
+    return _Typeset(text, f"<mrow><mo>{{</mo><mtable>{rows}</mtable></mrow>", _CASES)
 
 
-def _call(function: str, arguments: list[ast.expr]) -> _Set:
+def _call(function: str, arguments: list[ast.expr]) -> _Typeset:
     if function in BINDERS:
         text, markup = (
             ("Σ", "<mo>∑</mo>") if function == "sum" else (function, f"<mo>{function}</mo>")
         )
         index = _set(arguments[0])
-        binder = _Set(f"{text}_{index.text} ", f"<munder>{markup}{index.markup}</munder>")
+        binder = _Typeset(f"{text}_{index.text} ", f"<munder>{markup}{index.markup}</munder>")
         return _row(_BINDER, binder, _at_least(_BINDER, arguments[1]))
     inner = _listed(arguments)
     if function == "sqrt":
-        return _Set(f"sqrt({inner.text})", f"<msqrt>{inner.markup}</msqrt>")
-    return _row(_ATOM, _Set(function, f"<mi>{function}</mi>"), _fenced(inner))
+        return _Typeset(f"sqrt({inner.text})", f"<msqrt>{inner.markup}</msqrt>")
+    return _row(_ATOM, _Typeset(function, f"<mi>{function}</mi>"), _fenced(inner))

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from exactgrad.ops.losses import IGNORED_ID
-from exactgrad.teach.lessons.evaluation import NotCoveredError
+from exactgrad.teach.lessons.evaluation import NotEvaluatedError
 from exactgrad.teach.lessons.lesson import Lesson
 from exactgrad.tensors import Tensor
 
 
 def _one_hot(x: Tensor, ids: Any) -> dict[str, Any]:
     if np.any(np.asarray(ids) == IGNORED_ID):
-        raise NotCoveredError(f"they leave out the rows that an id of {IGNORED_ID} drops")
+        raise NotEvaluatedError(f"they leave out the rows that an id of {IGNORED_ID} drops")
     return {"target": (np.asarray(ids)[..., None] == np.arange(x.shape[-1])).astype(int)}
 
 

@@ -66,7 +66,7 @@ def shape_text(shape: Shape) -> str:
 
 
 def short_name(name: str, limit: int = MAX_NAME) -> str:
-    """One line that cannot drive a terminal. A long name keeps its end, its own part."""
+    """One line that cannot drive a terminal. Of a long dotted name, the end is kept."""
     name = printable(name[-limit - 1 :])
     return name if len(name) <= limit else "..." + name[3 - limit :]
 
