@@ -32,17 +32,17 @@ def doctor() -> int:
     For contrast it also measures how far numpy and PyTorch are from correct rounding.
     """
     from exactgrad.doctor import SLOW_STEPS, examine
+    from exactgrad.io.text import table
 
     with bar(SLOW_STEPS) as draw:
         report = examine(lambda title, done: draw(title, done, ""))
-    for label, lines in _sections(report):
-        for index, line in enumerate(lines):
-            report_line(f"{'' if index else label:16}{line}")
-    report_line()
-    for line in _contrast(report["contrast"]):
-        report_line(line.rstrip())
-    report_line()
-    report_line(_VERDICTS[report["status"]])
+    rows = [
+        ("" if index else label, line)
+        for label, lines in _sections(report)
+        for index, line in enumerate(lines)
+    ]
+    for line in (*table(rows), "", *_contrast(report["contrast"]), "", _VERDICTS[report["status"]]):
+        report_line(line)
     print_json(report)
     if "error" in report:
         echo(f"error: {report['error']}", err=True)
@@ -57,15 +57,15 @@ def _sections(report: Finding) -> Iterator[tuple[str, Sequence[str]]]:
     yield "python", [f"{machine['python']}, {machine['numpy']}", ", ".join(present)]
     yield "settings", [f"{name}={value}" for name, value in report["settings"].items()]
     yield "backends", [b.get("error") or b["description"] for b in report["backends"].values()]
-    yield "default", _told(report["default_backend"], "{name}".format_map)
-    yield "vector level", _told(report["vector"], _vector_level)
-    yield "threads", _told(report["threads"], "{count}, on {cores} cores".format_map)
-    yield "kernel cache", _told(report["cache"], _cache)
-    yield "floating point", _told(report["floating_point"], lambda _: "IEEE's default state")
+    yield "default", _described(report["default_backend"], "{name}".format_map)
+    yield "vector level", _described(report["vector"], _vector_level)
+    yield "threads", _described(report["threads"], "{count}, on {cores} cores".format_map)
+    yield "kernel cache", _described(report["cache"], _cache)
+    yield "floating point", _described(report["floating_point"], lambda _: "IEEE's default state")
     yield "goldens", [line for item in report["goldens"].items() for line in _goldens(*item)]
 
 
-def _told(finding: Finding | None, describe: Callable[[Finding], str]) -> list[str]:
+def _described(finding: Finding | None, describe: Callable[[Finding], str]) -> list[str]:
     if finding is None:
         return []
     return [f"PROBLEM: {finding['error']}" if "error" in finding else describe(finding)]
@@ -94,12 +94,14 @@ def _goldens(backend: str, results: Sequence[Finding]) -> Iterator[str]:
 
 
 def _contrast(peers: Finding) -> Iterator[str]:
+    from exactgrad.io.text import table
+
     yield "For contrast: the share of results that are not the contract's, and the largest distance"
     measured = {peer: found for peer, found in peers.items() if "error" not in found}
-    yield " " * 8 + "".join(f"{peer:>18}" for peer in measured)
     longest_first = sorted(measured.values(), key=len, reverse=True)
-    for name in dict.fromkeys(name for found in longest_first for name in found):
-        yield f"{name:8}" + "".join(f"{_cell(found.get(name)):>18}" for found in measured.values())
+    names = dict.fromkeys(name for found in longest_first for name in found)
+    rows = [[name, *(_cell(found.get(name)) for found in measured.values())] for name in names]
+    yield from table([["", *measured], *rows], "<>>")
     yield "A function that differs is misrounded; a sum or product may only be in another order."
     for peer in peers.keys() - measured.keys():
         yield f"{peer} could not be measured: {peers[peer]['error']}"

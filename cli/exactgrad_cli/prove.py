@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -50,7 +49,7 @@ def prove(
     show: str | None,
     pin: bool,
 ) -> int:
-    """Hold the fast backends against the reference and an outside oracle, and write a certificate.
+    """Compare the fast backends with the reference and an outside oracle; write a certificate.
 
     An OP is neg, abs, relu, sqrt, exp, log, sin, cos, tanh, erf, sigmoid, silu, add, sub, mul, div,
     pow, maximum, minimum, compare, fma, unfused, sum, dot or matmul; with none, all are checked.
@@ -60,27 +59,20 @@ def prove(
     from exactgrad.prove.certificate import read_certificate
 
     if show is not None:
-        if (
-            names
-            or backends
-            or exhaustive
-            or pin
-            or wants_cluster()
-            or (slices, out) != (None, None)
-        ):
+        has_options = backends or exhaustive or pin or (slices, out) != (None, None)
+        if names or has_options or wants_cluster():
             raise click.UsageError("--show takes no operations and no other options")
         certificate = read_certificate(show)
-        _tell_heading(certificate)
+        _print_heading(certificate)
         for name, claim in certificate.claims.items():
-            _tell_claim(name, claim)
+            _print_claim(name, claim)
         return _conclude(certificate, show)
     slices = "00-FF" if exhaustive and slices is None else slices
     chosen = None if slices is None else runner.parse_slices(slices)
     planned = runner.plan(names, _fast_backends(backends), chosen)
     asked = [*(planned.claims if names else ()), *(planned.backends if backends else ())]
-    path = _default_path(asked, chosen) if out is None else out
+    path = runner.default_path(asked, chosen) if out is None else out
     certificate = runner.resumed(planned, path)
-    _refuse_to_replace_a_sweep(certificate, path)
     with chosen_cluster(certificate.backends) as cluster:
         _run(certificate, path, pin, cluster)
     return _conclude(certificate, path, cluster)
@@ -97,37 +89,6 @@ def _fast_backends(names: Sequence[str]) -> list[str]:
     return chosen
 
 
-def _default_path(names: Sequence[str], slices: Sequence[str] | None) -> str:
-    """So that different requests seldom want the same file."""
-    if slices is None or len(slices) == 256:
-        depth = ["exhaustive" if slices else "quick"]
-    else:
-        depth = ["slices", *sorted({slices[0], slices[-1]})]
-    return "-".join(["certificate", *names, *depth]) + ".json"
-
-
-def _refuse_to_replace_a_sweep(new: Certificate, path: str) -> None:
-    """A sweep may have taken an hour, so only a run that repeats it takes its place."""
-    from exactgrad.errors import FileError
-    from exactgrad.prove.certificate import read_certificate
-    from exactgrad.prove.proof import QUICK
-
-    if not os.path.isfile(path) or not os.path.getsize(path):
-        return
-    cure = "delete it, or name another file with --out"
-    try:
-        old = read_certificate(path)
-    except FileError as error:
-        raise FileError(f"{error}; it is kept, so {cure}") from None
-    old_pieces, new_pieces = (
-        {(name, piece) for name, claim in one.claims.items() for piece in claim.pieces}
-        for one in (old, new)
-    )
-    is_repeated = old_pieces <= new_pieces and old.machine == new.machine
-    if not is_repeated and any(piece != QUICK for _, piece in old_pieces):
-        raise FileError(f"{path} holds a sweep that this run would not repeat; {cure}")
-
-
 def _run(certificate: Certificate, path: str, may_pin: bool, cluster: Cluster | None) -> None:
     from exactgrad.cluster.proving import check_on
     from exactgrad.prove import runner
@@ -138,16 +99,16 @@ def _run(certificate: Certificate, path: str, may_pin: bool, cluster: Cluster | 
     total = sum(len(claim.pieces) for claim in claims.values())
     if left.total() < total:
         report_line(f"resuming {path}: {total - left.total():,} of {total:,} pieces are done")
-    _tell_heading(certificate)
+    _print_heading(certificate)
     for name in (name for name in claims if not left[name]):
-        _tell_claim(name, claims[name])
+        _print_claim(name, claims[name])
     with bar(total) as draw:
 
         def on_piece(name: str) -> None:
             left[name] -= 1
             draw(name, total - left.total(), "")
             if not left[name]:
-                _tell_claim(name, claims[name])
+                _print_claim(name, claims[name])
 
         try:
             runner.prove(certificate, path, on_piece, may_pin, check)
@@ -160,23 +121,23 @@ def _described(machine: Mapping[str, str]) -> str:
     return "; ".join(fact for name, fact in machine.items() if name != "source")
 
 
-def _tell_heading(certificate: Certificate) -> None:
+def _print_heading(certificate: Certificate) -> None:
     report_line(_described(certificate.machine))
     report_line(_ROW.format("operation", "cases", "by reference", "close calls", "digest"))
 
 
-def _tell_claim(name: str, claim: Claim) -> None:
-    tally = claim.tally
-    counts = (f"{count:,}" for count in (tally.cases, tally.by_reference, tally.close_calls))
+def _print_claim(name: str, claim: Claim) -> None:
+    result = claim.total
+    counts = (f"{count:,}" for count in (result.cases, result.by_reference, result.close_calls))
     state = f"{len(claim.done)} of {len(claim.pieces)} pieces"
-    report_line(_ROW.format(name, *counts, tally.digest[:16] if claim.is_complete else state))
+    report_line(_ROW.format(name, *counts, result.digest[:16] if claim.is_complete else state))
 
 
 def _conclude(certificate: Certificate, path: str, cluster: Cluster | None = None) -> int:
     from exactgrad.io.text import counted
 
-    workers = cluster_report(cluster, certificate.backends)
-    for machine, pieces in certificate.shares:
+    report = cluster_report(cluster, certificate.backends)
+    for machine, pieces in certificate.workers:
         count = counted(sum(map(len, pieces.values())), "piece")
         report_line(f"{count} by workers with {_described(machine)}")
     if certificate.counterexample:
@@ -188,5 +149,5 @@ def _conclude(certificate: Certificate, path: str, cluster: Cluster | None = Non
     else:
         report_line("this proof was not finished")
     report_line(f"certificate {path}")
-    print_json({**certificate.to_json(with_pieces=False), "certificate": path, **workers})
+    print_json({**certificate.to_json(with_pieces=False), "certificate": path, **report})
     return _STATUSES[certificate.status]

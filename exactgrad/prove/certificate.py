@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from exactgrad.goldens.chain import digest_of_group
 from exactgrad.io.documents import DamageError, Fields, Format
 from exactgrad.io.files import PathLike, write_atomically
-from exactgrad.prove.proof import Counterexample, Tally
+from exactgrad.prove.proof import Counterexample, Result
 
 CERTIFICATE = Format("certificate", version=1)
 PROVED, DISPROVED, INCOMPLETE = "proved", "disproved", "incomplete"
@@ -19,18 +19,18 @@ class Claim(NamedTuple):
 
     method: str
     pieces: Sequence[str]
-    done: dict[str, Tally]
+    done: dict[str, Result]
 
     @property
     def is_complete(self) -> bool:
         return len(self.done) == len(self.pieces)
 
     @property
-    def tally(self) -> Tally:
-        return Tally.of([self.done[piece] for piece in self.pieces if piece in self.done])
+    def total(self) -> Result:
+        return Result.of([self.done[piece] for piece in self.pieces if piece in self.done])
 
 
-class Share(NamedTuple):
+class WorkerPieces(NamedTuple):
     """The pieces of each operation that workers of one kind checked."""
 
     machine: Mapping[str, str]
@@ -43,13 +43,15 @@ class Certificate:
     machine: Mapping[str, str]
     claims: Mapping[str, Claim]
     counterexample: Counterexample | None = field(default=None)
-    shares: list[Share] = field(default_factory=list)  # the other pieces are `machine`'s own
+    workers: list[WorkerPieces] = field(
+        default_factory=list
+    )  # the other pieces are `machine`'s own
 
-    def credit(self, machine: Mapping[str, str], name: str, piece: str) -> None:
-        if all(share.machine != machine for share in self.shares):
-            self.shares.append(Share(machine, {}))
-        share = next(share for share in self.shares if share.machine == machine)
-        share.pieces.setdefault(name, []).append(piece)
+    def note_worker(self, machine: Mapping[str, str], name: str, piece: str) -> None:
+        if all(worker.machine != machine for worker in self.workers):
+            self.workers.append(WorkerPieces(machine, {}))
+        worker = next(worker for worker in self.workers if worker.machine == machine)
+        worker.pieces.setdefault(name, []).append(piece)
 
     @property
     def status(self) -> str:
@@ -59,7 +61,7 @@ class Certificate:
 
     @property
     def digest(self) -> str:
-        return digest_of_group(claim.tally.digest for claim in self.claims.values())
+        return digest_of_group(claim.total.digest for claim in self.claims.values())
 
     def to_json(self, with_pieces: bool = True) -> dict[str, Any]:
         found = {"counterexample": self.counterexample._asdict()} if self.counterexample else {}
@@ -70,9 +72,9 @@ class Certificate:
             "digest": self.digest,
             "backends": list(self.backends),
             "machine": dict(self.machine),
-            **({"workers": list(map(_share_json, self.shares))} if self.shares else {}),
+            **({"workers": list(map(_worker_json, self.workers))} if self.workers else {}),
             "operations": [
-                {"name": name, "method": claim.method, **asdict(claim.tally)}
+                {"name": name, "method": claim.method, **asdict(claim.total)}
                 | ({"pieces": _pieces(claim)} if with_pieces else {})
                 for name, claim in self.claims.items()
             ],
@@ -81,13 +83,13 @@ class Certificate:
 
 def _pieces(claim: Claim) -> dict[str, str]:
     """A line each: the three counts and the digest, or nothing yet."""
-    tallies = {piece: asdict(tally).values() for piece, tally in claim.done.items()}
-    return {piece: " ".join(map(str, tallies.get(piece, ()))) for piece in claim.pieces}
+    results = {piece: asdict(result).values() for piece, result in claim.done.items()}
+    return {piece: " ".join(map(str, results.get(piece, ()))) for piece in claim.pieces}
 
 
-def _share_json(share: Share) -> dict[str, Any]:
-    pieces = {name: " ".join(pieces) for name, pieces in share.pieces.items()}
-    return {"machine": dict(share.machine), "pieces": pieces}
+def _worker_json(worker: WorkerPieces) -> dict[str, Any]:
+    pieces = {name: " ".join(pieces) for name, pieces in worker.pieces.items()}
+    return {"machine": dict(worker.machine), "pieces": pieces}
 
 
 def write_certificate(certificate: Certificate, path: PathLike) -> None:
@@ -105,7 +107,7 @@ def _certificate(fields: Fields) -> Certificate:
         raise DamageError("it needs operations, and names for its backends and machine")
     certificate = Certificate(backends, machine, claims)
     if "workers" in fields:
-        certificate.shares = [_share(share, claims) for share in fields.each("workers")]
+        certificate.workers = [_worker(worker, claims) for worker in fields.each("workers")]
     if "counterexample" in fields:
         found = Fields(fields.take("counterexample", dict), "counterexample")
         certificate.counterexample = Counterexample(
@@ -120,30 +122,30 @@ def _certificate(fields: Fields) -> Certificate:
     return certificate
 
 
-def _share(fields: Fields, claims: Mapping[str, Claim]) -> Share:
+def _worker(fields: Fields, claims: Mapping[str, Claim]) -> WorkerPieces:
     machine, lines = fields.take("machine", dict), fields.take("pieces", dict)
     if not all(type(text) is str for text in (*machine.values(), *lines.values())):
         raise DamageError("its workers' machines and pieces must be strings")
     pieces = {name: line.split() for name, line in lines.items()}
     if not all(name in claims and {*pieces[name]} <= {*claims[name].done} for name in pieces):
         raise fields.damage("pieces", "are not among those that were done")
-    return Share(machine, pieces)
+    return WorkerPieces(machine, pieces)
 
 
 def _claim(fields: Fields) -> Claim:
     lines = fields.take("pieces", dict)
-    done = {piece: _tally(piece, line) for piece, line in lines.items() if line != ""}
+    done = {piece: _result(piece, line) for piece, line in lines.items() if line != ""}
     claim = Claim(fields.take("method", str), list(lines), done)
     counts = [fields.count(name, 0) for name in ("cases", "by_reference", "close_calls")]
-    if not lines or Tally(*counts, digest=fields.hex("digest", 64)) != claim.tally:
+    if not lines or Result(*counts, digest=fields.hex("digest", 64)) != claim.total:
         raise fields.damage("pieces", "do not add up to the operation's counts and digest")
     return claim
 
 
-def _tally(piece: str, line: Any) -> Tally:
+def _result(piece: str, line: Any) -> Result:
     try:
         cases, by_reference, close_calls, digest = line.split()
-        return Tally(
+        return Result(
             int(cases), int(by_reference), int(close_calls), digest=bytes.fromhex(digest).hex()
         )
     except (AttributeError, ValueError):

@@ -17,16 +17,29 @@ from exactgrad.backends import fpstate
 from exactgrad.backends.arrays import Bits, Floats, canonical_bits
 from exactgrad.errors import FloatingPointStateError
 
-Doubles: TypeAlias = NDArray[np.float64]
+_Doubles: TypeAlias = NDArray[np.float64]
 # The results, and which of them were close calls.
-Verdicts: TypeAlias = tuple[Floats, NDArray[np.bool_]]
+_Rounded: TypeAlias = tuple[Floats, NDArray[np.bool_]]
 
 MARGIN = 2.0**-42
 _PRECISION = 300
 _CACHED_ELEMENTS = 1 << 15
 
 
-def _erf(x: Doubles) -> Doubles:
+def right_results(name: str, inputs: Bits) -> tuple[Bits, NDArray[np.bool_]]:
+    """The bits for a row of inputs, and which were close calls."""
+    if fault := fpstate.fault():
+        raise FloatingPointStateError(f"the oracle cannot be exact: {fault}")
+    bits, is_close = np.empty_like(inputs), np.empty(inputs.shape, bool)
+    with np.errstate(all="ignore"):
+        for first in range(0, len(inputs), _CACHED_ELEMENTS):
+            part = slice(first, first + _CACHED_ELEMENTS)
+            results, is_close[part] = _FUNCTIONS[name](inputs[part].view(np.float32))
+            bits[part] = canonical_bits(results)
+    return bits, is_close
+
+
+def _erf(x: _Doubles) -> _Doubles:
     # Python's erf is slow. Outside this range two terms, or none, are right to 2⁻⁵³.
     size = np.abs(x)
     y = np.where(size >= 6, np.sign(x), x * (2 / math.sqrt(math.pi)) * (1 - x * x / 3))
@@ -35,7 +48,7 @@ def _erf(x: Doubles) -> Doubles:
     return y
 
 
-def _rounded(estimate: Callable[[Doubles], Doubles], exact: Any, x: Floats) -> Verdicts:
+def _rounded(estimate: Callable[[_Doubles], _Doubles], exact: Any, x: Floats) -> _Rounded:
     y = estimate(x.astype(np.float64))
     inner, outer = ((y * factor).astype(np.float32) for factor in (1 - MARGIN, 1 + MARGIN))
     is_close = (inner.view(np.uint32) != outer.view(np.uint32)) & ~np.isnan(y)
@@ -52,7 +65,7 @@ def _is_beyond_midpoint(exact: Any, x: float, inner: float, outer: float) -> boo
         return bool(abs(exact(mpmath.mpf(x))) > midpoint)
 
 
-def _by_bits(change: Callable[[Bits], Bits], x: Floats) -> Verdicts:
+def _by_bits(change: Callable[[Bits], Bits], x: Floats) -> _Rounded:
     return change(x.view(np.uint32)).view(np.float32), np.zeros(x.shape, bool)
 
 
@@ -60,22 +73,22 @@ def _relu(bits: Bits) -> Bits:
     return np.where((bits >= 0x80000000) & (bits <= 0xFF800000), np.uint32(0), bits)
 
 
-def _narrowed(x: Doubles) -> Doubles:
+def _narrowed(x: _Doubles) -> _Doubles:
     """Rounding one sum, product or quotient of binary32 numbers twice does no harm."""
     return x.astype(np.float32).astype(np.float64)
 
 
-def _sigmoid(x: Floats) -> Verdicts:
+def _sigmoid(x: Floats) -> _Rounded:
     e, is_close = _rounded(np.exp, mpmath.exp, -x)
     return (1 / _narrowed(1 + e.astype(np.float64))).astype(np.float32), is_close
 
 
-def _silu(x: Floats) -> Verdicts:
+def _silu(x: Floats) -> _Rounded:
     sigma, is_close = _sigmoid(x)
     return (x.astype(np.float64) * sigma).astype(np.float32), is_close
 
 
-_FUNCTIONS: dict[str, Callable[[Floats], Verdicts]] = {
+_FUNCTIONS: dict[str, Callable[[Floats], _Rounded]] = {
     "neg": partial(_by_bits, lambda bits: bits ^ np.uint32(0x80000000)),
     "abs": partial(_by_bits, lambda bits: bits & np.uint32(0x7FFFFFFF)),
     "relu": partial(_by_bits, _relu),
@@ -88,16 +101,3 @@ _FUNCTIONS: dict[str, Callable[[Floats], Verdicts]] = {
     "silu": _silu,
 }
 NAMES = tuple(_FUNCTIONS)
-
-
-def right_results(name: str, inputs: Bits) -> tuple[Bits, NDArray[np.bool_]]:
-    """The bits for a row of inputs, and which were close calls."""
-    if fault := fpstate.fault():
-        raise FloatingPointStateError(f"the oracle cannot be exact: {fault}")
-    bits, is_close = np.empty_like(inputs), np.empty(inputs.shape, bool)
-    with np.errstate(all="ignore"):
-        for first in range(0, len(inputs), _CACHED_ELEMENTS):
-            part = slice(first, first + _CACHED_ELEMENTS)
-            results, is_close[part] = _FUNCTIONS[name](inputs[part].view(np.float32))
-            bits[part] = canonical_bits(results)
-    return bits, is_close

@@ -36,7 +36,7 @@ class DisprovedError(Exception):
 
 
 @dataclass(frozen=True)
-class Tally:
+class Result:
     """What some pieces covered. The digest is of the right results, so it is the same anywhere."""
 
     cases: int
@@ -62,30 +62,34 @@ class Proof(ABC):
         return SLICES if exhaustive else (QUICK,)
 
     @abstractmethod
-    def check(self, piece: str, backends: Sequence[str]) -> Tally:
+    def check(self, piece: str, backends: Sequence[str]) -> Result:
         """Raises DisprovedError at the first difference."""
 
 
-def computed(backend: str, operation: Callable[..., Tensor], *operands: Bits) -> Array:
-    with use_backend(backend):
-        result = operation(*(wrap(bits.view(np.float32)) for bits in operands))
-        return to_host(array_of(result, current_backend()))
-
-
-def first_difference(found: Array, expected: Bits) -> tuple[int, ...] | None:
-    if np.array_equal(found.view(np.uint32), expected):
-        return None
-    differs = canonical_bits(found) != expected
-    if not differs.any():
-        return None
-    return tuple(int(i) for i in np.unravel_index(differs.argmax(), differs.shape))
+def check_elementwise(
+    name: str,
+    operation: Callable[..., Tensor],
+    operands: Sequence[Bits],
+    backends: Sequence[str],
+    judge: str,
+    expected: Bits,
+) -> None:
+    for backend in backends:
+        with use_backend(backend):
+            result = operation(*(wrap(bits.view(np.float32)) for bits in operands))
+            found = to_host(array_of(result, current_backend()))
+        require_same(name, backend, found, judge, expected, np.broadcast_arrays(*operands))
 
 
 def require_same(
-    name: str, operands: Sequence[Bits], culprit: str, found: Array, judge: str, expected: Bits
+    case: str, culprit: str, found: Array, judge: str, expected: Bits, operands: Sequence[Bits] = ()
 ) -> None:
-    """For an element-wise operation."""
-    if (at := first_difference(found, expected)) is not None:
-        case = f"{name} of {' and '.join(describe_bits(int(bits[at])) for bits in operands)}"
-        ours, theirs = (describe_bits(int(bits[at])) for bits in (canonical_bits(found), expected))
+    """The first element that differs is named by its operands if it has any, or else its index."""
+    if np.array_equal(found.view(np.uint32), expected):
+        return
+    bits = canonical_bits(found)
+    if (differs := bits != expected).any():
+        at = tuple(int(i) for i in np.unravel_index(differs.argmax(), differs.shape))
+        ours, theirs, *inputs = (describe_bits(int(x[at])) for x in (bits, expected, *operands))
+        case += f" of {' and '.join(inputs)}" if inputs else f", at {list(at)}"
         raise DisprovedError(Counterexample(case, culprit, ours, judge, theirs))

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from exactgrad.backends.machine import machine_facts
 from exactgrad.errors import ArgumentError, FileError
 from exactgrad.io.files import PathLike
-from exactgrad.prove import arithmetic, oracle, sums
-from exactgrad.prove import sweeps as pins
+from exactgrad.prove import arithmetic, oracle, sums, sweeps
 from exactgrad.prove.certificate import (
     CERTIFICATE,
     INCOMPLETE,
@@ -18,8 +17,7 @@ from exactgrad.prove.certificate import (
     read_certificate,
     write_certificate,
 )
-from exactgrad.prove.proof import QUICK, SLICES, Counterexample, DisprovedError, Proof, Tally
-from exactgrad.prove.sweeps import Sweep
+from exactgrad.prove.proof import QUICK, SLICES, Counterexample, DisprovedError, Proof, Result
 
 NAMES = (*oracle.NAMES, *arithmetic.CASES, *sums.NAMES)
 _SECONDS_BETWEEN_SAVES = 10
@@ -33,13 +31,13 @@ class Piece(NamedTuple):
 
 
 class Checked(NamedTuple):
-    found: Tally | Counterexample
+    found: Result | Counterexample
     worker: Mapping[str, str] | None = None  # its machine's facts
 
 
 def find_proof(name: str, is_pinned: bool = True) -> Proof:
     if name in oracle.NAMES:
-        return Sweep(name, is_pinned)
+        return sweeps.Sweep(name, is_pinned)
     if name in arithmetic.CASES:
         return arithmetic.Arithmetic(name)
     if name in sums.NAMES:
@@ -72,36 +70,53 @@ def plan(
     return Certificate(backends, machine_facts(backends), claims)
 
 
+def default_path(names: Sequence[str], slices: Sequence[str] | None) -> str:
+    """Named after the request, so that different ones seldom want the same file."""
+    if slices is None or len(slices) == len(SLICES):
+        depth = ["exhaustive" if slices else "quick"]
+    else:
+        depth = ["slices", *sorted({slices[0], slices[-1]})]
+    return "-".join(["certificate", *names, *depth]) + ".json"
+
+
 def resumed(planned: Certificate, path: PathLike) -> Certificate:
-    """The unfinished proof at `path` if it has this plan, machine and code; else the plan."""
+    """The unfinished proof at `path` if it has this plan, machine and code; else the plan.
+
+    A sweep may have taken an hour, so only a plan that repeats it may take its place.
+    """
     CERTIFICATE.check_destination(path)
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return planned
+    cure = "delete it, or name another file with --out"
     try:
-        earlier = read_certificate(path) if os.path.isfile(path) else planned
-    except FileError:
-        return planned  # a damaged certificate has nothing to lose
-    if earlier.status != INCOMPLETE:
+        earlier = read_certificate(path)
+    except FileError as error:
+        raise FileError(f"{error}; it is kept, so {cure}") from None
+    old, new = _pieces(earlier), _pieces(planned)
+    is_same_machine = earlier.machine == planned.machine
+    if earlier.status == INCOMPLETE:
+        if is_same_machine and old == new and list(earlier.backends) == list(planned.backends):
+            return earlier
+        kept = "an unfinished proof of other operations, or from another machine or version"
+    elif is_same_machine and set(old) <= set(new):
         return planned
-    if _request(earlier) == _request(planned):
-        return earlier
-    if all(list(claim.pieces) == [QUICK] for claim in earlier.claims.values()):
+    else:
+        kept = "a sweep that this run would not repeat"
+    if all(piece == QUICK for _, piece in old):
         return planned
-    raise FileError(
-        f"{os.fspath(path)} holds an unfinished proof of other operations, or from another "
-        "machine or version; delete it, or name another file with --out"
-    )
+    raise FileError(f"{os.fspath(path)} holds {kept}; {cure}")
 
 
-def _request(certificate: Certificate) -> object:
-    pieces = [(name, list(claim.pieces)) for name, claim in certificate.claims.items()]
-    return list(certificate.backends), dict(certificate.machine), pieces
+def _pieces(certificate: Certificate) -> list[tuple[str, str]]:
+    return [(name, piece) for name, claim in certificate.claims.items() for piece in claim.pieces]
 
 
-def remaining(certificate: Certificate) -> Iterator[tuple[str, str]]:
-    for name, claim in certificate.claims.items():
-        yield from ((name, piece) for piece in claim.pieces if piece not in claim.done)
+def remaining(certificate: Certificate) -> list[tuple[str, str]]:
+    claims = certificate.claims
+    return [(name, piece) for name, piece in _pieces(certificate) if piece not in claims[name].done]
 
 
-def check_piece(piece: Piece) -> Tally | Counterexample:
+def check_piece(piece: Piece) -> Result | Counterexample:
     try:
         return find_proof(piece.operation, piece.is_pinned).check(piece.name, piece.backends)
     except DisprovedError as error:
@@ -122,7 +137,7 @@ def prove(
     """Fill in the certificate, and keep it saved however the run ends."""
     saved = time.monotonic()
     pieces = [
-        Piece(name, piece, certificate.backends, not may_pin or pins.path_of(name).exists())
+        Piece(name, piece, certificate.backends, not may_pin or sweeps.path_of(name).exists())
         for name, piece in remaining(certificate)
     ]
     try:
@@ -133,9 +148,9 @@ def prove(
             claim = certificate.claims[name]
             claim.done[piece] = found
             if worker:
-                certificate.credit(worker, name, piece)
+                certificate.note_worker(worker, name, piece)
             if may_pin and name in oracle.NAMES and len(claim.done) == len(SLICES):
-                pins.write_pins(name, {piece: tally.digest for piece, tally in claim.done.items()})
+                sweeps.write_pins(name, {piece: it.digest for piece, it in claim.done.items()})
             on_piece(name)
             if time.monotonic() > saved + _SECONDS_BETWEEN_SAVES:
                 write_certificate(certificate, path)

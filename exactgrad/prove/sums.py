@@ -4,6 +4,8 @@ The reference computes all of a small result. Of a large one it computes the cor
 of rows and columns, and the `numpy` backend's row-major result stands for the rest.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from itertools import product
@@ -16,47 +18,8 @@ from exactgrad.backends.arrays import Array, Bits, Indices, Shape, canonical_bit
 from exactgrad.backends.selection import current_backend, use_backend, use_order
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.threads import using_threads
-from exactgrad.goldens.golden import describe_bits
-from exactgrad.prove.proof import (
-    QUICK,
-    Counterexample,
-    DisprovedError,
-    Proof,
-    Tally,
-    first_difference,
-)
+from exactgrad.prove.proof import QUICK, Proof, Result, require_same
 from exactgrad.recipes.samples import Samples
-
-
-def _holding(x: Array, place: Array) -> Array:
-    place.view(np.uint32)[...] = x.view(np.uint32)
-    return place
-
-
-def _column_major(x: Array) -> Array:
-    return x.swapaxes(-1, -2).copy().swapaxes(-1, -2) if x.ndim > 1 else x
-
-
-def _window(x: Array, step: int) -> Array:
-    """Inside a larger array of NaN, which spoils any result that reads past an edge."""
-    parts = [slice(1, 1 + size * step, step) for size in x.shape]
-    larger: Array = np.full([part.stop + 1 for part in parts], np.nan, np.float32)
-    return _holding(x, larger[*parts, ...])
-
-
-def _unaligned(x: Array) -> Array:
-    return _holding(x, np.ndarray(x.shape, np.float32, np.zeros(x.nbytes + 1, np.uint8), 1))
-
-
-LAYOUTS: dict[str, Callable[[Array], Array]] = {
-    "row-major": lambda x: x,
-    "column-major": _column_major,
-    "reversed": lambda x: np.flip(np.flip(x).copy()),
-    "padded": lambda x: _window(x, 1),
-    "strided": lambda x: _window(x, 2),
-    "unaligned": _unaligned,
-}
-
 
 NAMES = ("sum", "dot", "matmul")
 
@@ -72,44 +35,6 @@ _TERMS_WORTH_THREADS = 1 << 19
 _REFERENCE_TERMS = 1 << 12
 
 
-class _Problem(NamedTuple):
-    """Results [batch, m, n] of k terms each. A plain sum or dot has n = 1."""
-
-    name: str
-    order: str
-    a: Array  # [batch, m, k]
-    b: Array | None  # [batch or 1, k, n], or for a dot like a
-    start: Array | None
-    spans: Spans | None
-
-    def __str__(self) -> str:
-        shapes = " and ".join(str(x.shape) for x in (self.a, self.b) if x is not None)
-        extras = ", with a start" * (self.start is not None) + ", masked" * (self.spans is not None)
-        return f"{self.name} of {shapes} under {self.order}{extras}"
-
-    def solved(self, backend: str, layouts: Sequence[str] = ("row-major",) * 2) -> Array:
-        with use_backend(backend), use_order(self.order):
-            be = current_backend()
-            a, b, start = (
-                None if x is None else be.kernels.adopt(LAYOUTS[layout](x))
-                for x, layout in zip(self[2:5], (*layouts, layouts[0]), strict=True)
-            )
-            if self.name == "matmul":
-                return to_host(be.matmul(a, b, start, self.spans))
-            first = None if start is None else start[..., 0]
-            totals = be.sum(a, first, self.spans) if b is None else be.dot(a, b, first, self.spans)
-            return to_host(totals)[..., None]
-
-    def part(self, rows: Indices, columns: Indices) -> "_Problem":
-        """These results of the last batch."""
-        b, spans = self.b, self.spans
-        if b is not None:
-            b = b[-1:, :, columns] if self.name == "matmul" else b[-1:, rows]
-        start = None if self.start is None else self.start[-1:, rows][..., columns]
-        masks = spans and Spans(spans.first[rows], spans.stop[rows], spans.period)
-        return _Problem(self.name, self.order, self.a[-1:, rows], b, start, masks)
-
-
 class Sums(Proof):
     method = (
         "ragged shapes in six layouts on one to four threads, with starts and masks, under both "
@@ -122,7 +47,7 @@ class Sums(Proof):
     def pieces(self, exhaustive: bool) -> Sequence[str]:
         return super().pieces(exhaustive)[:_ROUNDS]
 
-    def check(self, piece: str, backends: Sequence[str]) -> Tally:
+    def check(self, piece: str, backends: Sequence[str]) -> Result:
         samples, hasher = Samples(0, f"{self.name} {piece}"), sha256()
         pairs = list(product(LAYOUTS, LAYOUTS))
         cases = by_reference = 0
@@ -136,12 +61,12 @@ class Sums(Proof):
                 with using_threads(threads := _THREADS[(number // 12 + number + turn) % 4]):
                     found = problem.solved(backend, layouts)
                 case = f"{problem}, {' and '.join(layouts)}, on {threads} threads"
-                _require_same(case, backend, found, "row-major numpy", right)
+                require_same(case, backend, found, "row-major numpy", right)
             for backend in backends:
                 _check_copies(problem, backend, _THREADS[1 + number % 3], right)
             hasher.update(right.astype("<u4").data)
             cases += right.size
-        return Tally(cases, by_reference, digest=hasher.hexdigest())
+        return Result(cases, by_reference, digest=hasher.hexdigest())
 
     def _shapes(self, samples: Samples, piece: str) -> Iterator[Shape]:
         """Each edge on each axis of (batch, m, n, k), with the other sizes drawn to fit."""
@@ -174,6 +99,62 @@ class Sums(Proof):
         return _Problem(self.name, order, values(batch, m, k), others[self.name](), start, spans)
 
 
+class _Problem(NamedTuple):
+    """Results [batch, m, n] of k terms each. A plain sum or dot has n = 1."""
+
+    name: str
+    order: str
+    a: Array  # [batch, m, k]
+    b: Array | None  # [batch or 1, k, n], or for a dot like a
+    start: Array | None
+    spans: Spans | None
+
+    def __str__(self) -> str:
+        shapes = " and ".join(str(x.shape) for x in (self.a, self.b) if x is not None)
+        extras = ", with a start" * (self.start is not None) + ", masked" * (self.spans is not None)
+        return f"{self.name} of {shapes} under {self.order}{extras}"
+
+    def solved(self, backend: str, layouts: Sequence[str] = ("row-major",) * 2) -> Array:
+        with use_backend(backend), use_order(self.order):
+            be = current_backend()
+            a, b, start = (
+                None if x is None else be.kernels.adopt(LAYOUTS[layout](x))
+                for x, layout in zip(self[2:5], (*layouts, layouts[0]), strict=True)
+            )
+            if self.name == "matmul":
+                return to_host(be.matmul(a, b, start, self.spans))
+            first = None if start is None else start[..., 0]
+            totals = be.sum(a, first, self.spans) if b is None else be.dot(a, b, first, self.spans)
+            return to_host(totals)[..., None]
+
+    def part(self, rows: Indices, columns: Indices) -> _Problem:
+        """These results of the last batch."""
+        b, spans = self.b, self.spans
+        if b is not None:
+            b = b[-1:, :, columns] if self.name == "matmul" else b[-1:, rows]
+        start = None if self.start is None else self.start[-1:, rows][..., columns]
+        masks = spans and Spans(spans.first[rows], spans.stop[rows], spans.period)
+        return _Problem(self.name, self.order, self.a[-1:, rows], b, start, masks)
+
+
+def _confirm(samples: Samples, problem: _Problem, found: Bits) -> int:
+    """Compare numpy's result with the reference, and count the elements compared."""
+    k, (_, m, n) = problem.a.shape[-1], found.shape
+    if found.size * k > _REFERENCE_TERMS:
+        drawn = int(k <= _EDGES[-1])
+        rows, columns = (
+            np.unique([0, size - 1, *samples.integers(0, size, (2,))][1 - drawn : 2 + 2 * drawn])
+            for size in (m, n)
+        )
+        case, found = f"rows {rows} and columns {columns} of the {problem}", found[-1:, rows]
+        problem, found = problem.part(rows, columns), found[..., columns]
+    else:
+        case = str(problem)
+    right = canonical_bits(problem.solved("reference"))
+    require_same(case, "numpy", found, "the reference", right)
+    return right.size
+
+
 def _check_copies(problem: _Problem, backend: str, threads: int, right: Bits) -> None:
     """Repeated with a stride of zero, until the work is worth cutting up between threads."""
     copies = max(2, _TERMS_WORTH_THREADS // (right.size * problem.a.shape[-1] + 64))
@@ -181,7 +162,7 @@ def _check_copies(problem: _Problem, backend: str, threads: int, right: Bits) ->
     with using_threads(threads):
         found = problem._replace(a=a, b=b).solved(backend, ("row-major",) * 2)
     case = f"{copies} copies of the {problem}, on {threads} threads"
-    _require_same(case, backend, found, "row-major numpy", np.broadcast_to(right, found.shape))
+    require_same(case, backend, found, "row-major numpy", np.broadcast_to(right, found.shape))
 
 
 def _pick(samples: Samples, choices: Sequence[int]) -> int:
@@ -196,25 +177,31 @@ def _mixed(samples: Samples, shape: Shape) -> Bits:
     return samples.awkward(shape, "subnormal" if kind else "non-finite")
 
 
-def _confirm(samples: Samples, problem: _Problem, found: Bits) -> int:
-    """Hold numpy's result against the reference, and count the elements compared."""
-    k, (_, m, n) = problem.a.shape[-1], found.shape
-    if found.size * k > _REFERENCE_TERMS:
-        drawn = int(k <= _EDGES[-1])
-        rows, columns = (
-            np.unique([0, size - 1, *samples.integers(0, size, (2,))][1 - drawn : 2 + 2 * drawn])
-            for size in (m, n)
-        )
-        case, found = f"rows {rows} and columns {columns} of the {problem}", found[-1:, rows]
-        problem, found = problem.part(rows, columns), found[..., columns]
-    else:
-        case = str(problem)
-    right = canonical_bits(problem.solved("reference"))
-    _require_same(case, "numpy", found, "the reference", right)
-    return right.size
+def _copied_into(x: Array, place: Array) -> Array:
+    place.view(np.uint32)[...] = x.view(np.uint32)
+    return place
 
 
-def _require_same(case: str, culprit: str, found: Array, judge: str, right: Bits) -> None:
-    if (at := first_difference(found, right)) is not None:
-        ours, theirs = (describe_bits(int(bits[at])) for bits in (canonical_bits(found), right))
-        raise DisprovedError(Counterexample(f"{case}, at {list(at)}", culprit, ours, judge, theirs))
+def _column_major(x: Array) -> Array:
+    return x.swapaxes(-1, -2).copy().swapaxes(-1, -2) if x.ndim > 1 else x
+
+
+def _window(x: Array, step: int) -> Array:
+    """Inside a larger array of NaN, which spoils any result that reads past an edge."""
+    parts = [slice(1, 1 + size * step, step) for size in x.shape]
+    larger: Array = np.full([part.stop + 1 for part in parts], np.nan, np.float32)
+    return _copied_into(x, larger[*parts, ...])
+
+
+def _unaligned(x: Array) -> Array:
+    return _copied_into(x, np.ndarray(x.shape, np.float32, np.zeros(x.nbytes + 1, np.uint8), 1))
+
+
+LAYOUTS: dict[str, Callable[[Array], Array]] = {
+    "row-major": lambda x: x,
+    "column-major": _column_major,
+    "reversed": lambda x: np.flip(np.flip(x).copy()),
+    "padded": lambda x: _window(x, 1),
+    "strided": lambda x: _window(x, 2),
+    "unaligned": _unaligned,
+}

@@ -21,41 +21,13 @@ from exactgrad.prove.proof import (
     Counterexample,
     DisprovedError,
     Proof,
-    Tally,
-    computed,
-    require_same,
+    Result,
+    check_elementwise,
 )
 
-SWEEP = Format("sweep", version=1)
+_SWEEP = Format("sweep", version=1)
 
-
-def path_of(name: str) -> Path:
-    return bundled.folder() / "sweeps" / f"{name}.json"
-
-
-def read_pins(name: str) -> dict[str, str]:
-    return SWEEP.read(path_of(name), partial(_pins, name))
-
-
-def _pins(name: str, fields: Fields) -> dict[str, str]:
-    if fields.take("operation", str) != name:
-        raise fields.damage("operation", f"must be {name}")
-    slices = Fields(fields.take("slices", dict), "slices")
-    pins = {piece: slices.hex(piece, 64) for piece in SLICES}
-    if fields.hex("digest", 64) != digest_of_group(pins.values()):
-        raise fields.damage("digest", "is not that of the slices")
-    slices.finish()
-    fields.finish()
-    return pins
-
-
-def write_pins(name: str, digests: Mapping[str, str]) -> None:
-    slices = {piece: digests[piece] for piece in SLICES}
-    whole = {"operation": name, "digest": digest_of_group(slices.values()), "slices": slices}
-    write_atomically(path_of(name), f"{json.dumps(SWEEP.heading() | whole, indent=2)}\n".encode())
-
-
-SLICE_BITS = 24
+_SLICE_BITS = 24
 _CHUNK = 1 << 20
 # Primes, so that the inputs that they pick have all kinds of last bits.
 _SAMPLE_STRIDE = 4093
@@ -74,31 +46,24 @@ class Sweep(Proof):
         self.name = name
         self._is_pinned = is_pinned
 
-    def check(self, piece: str, backends: Sequence[str]) -> Tally:
+    def check(self, piece: str, backends: Sequence[str]) -> Result:
         pinned = read_pins(self.name)[piece] if self._is_pinned and piece != QUICK else None
-        operation, hasher = getattr(ops, self.name), sha256()
+        compare, hasher = partial(check_elementwise, self.name, getattr(ops, self.name)), sha256()
         stride = _QUICK_REFERENCE_STRIDE if piece == QUICK else _REFERENCE_STRIDE
         cases = by_reference = close_calls = 0
         for inputs in _inputs(piece):
             right, is_close = right_results(self.name, inputs)
-            for backend in backends:
-                found = computed(backend, operation, inputs)
-                require_same(self.name, [inputs], backend, found, "the oracle", right)
+            compare([inputs], backends, "the oracle", right)
             chosen = np.union1d(np.flatnonzero(is_close), np.arange(0, len(inputs), stride))
-            found = computed("reference", operation, inputs[chosen])
-            require_same(
-                self.name, [inputs[chosen]], "reference", found, "the oracle", right[chosen]
-            )
+            compare([inputs[chosen]], ["reference"], "the oracle", right[chosen])
             hasher.update(right.astype("<u4", copy=False).data)
             cases, by_reference = cases + len(inputs), by_reference + len(chosen)
             close_calls += int(np.count_nonzero(is_close))
         digest = hasher.hexdigest()
-        if pinned not in (None, digest):
+        if pinned is not None and pinned != digest:
             case = f"the digest of {self.name} over slice {piece}"
-            raise DisprovedError(
-                Counterexample(case, "this machine", digest, "the pin", str(pinned))
-            )
-        return Tally(cases, by_reference, close_calls, digest=digest)
+            raise DisprovedError(Counterexample(case, "this machine", digest, "the pin", pinned))
+        return Result(cases, by_reference, close_calls, digest=digest)
 
 
 def _inputs(piece: str) -> Iterator[Bits]:
@@ -107,6 +72,32 @@ def _inputs(piece: str) -> Iterator[Bits]:
         yield (binades[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS)).ravel().astype(np.uint32)
         yield np.arange(0, 1 << 32, _SAMPLE_STRIDE, dtype=np.int64).astype(np.uint32)
         return
-    first, offsets = int(piece, 16) << SLICE_BITS, np.arange(_CHUNK, dtype=np.uint32)
-    for start in range(first, first + (1 << SLICE_BITS), _CHUNK):
+    first, offsets = int(piece, 16) << _SLICE_BITS, np.arange(_CHUNK, dtype=np.uint32)
+    for start in range(first, first + (1 << _SLICE_BITS), _CHUNK):
         yield offsets + np.uint32(start)
+
+
+def path_of(name: str) -> Path:
+    return bundled.folder() / "sweeps" / f"{name}.json"
+
+
+def read_pins(name: str) -> dict[str, str]:
+    return _SWEEP.read(path_of(name), partial(_pins, name))
+
+
+def _pins(name: str, fields: Fields) -> dict[str, str]:
+    if fields.take("operation", str) != name:
+        raise fields.damage("operation", f"must be {name}")
+    slices = Fields(fields.take("slices", dict), "slices")
+    pins = {piece: slices.hex(piece, 64) for piece in SLICES}
+    if fields.hex("digest", 64) != digest_of_group(pins.values()):
+        raise fields.damage("digest", "is not that of the slices")
+    slices.finish()
+    fields.finish()
+    return pins
+
+
+def write_pins(name: str, digests: Mapping[str, str]) -> None:
+    slices = {piece: digests[piece] for piece in SLICES}
+    whole = {"operation": name, "digest": digest_of_group(slices.values()), "slices": slices}
+    write_atomically(path_of(name), f"{json.dumps(_SWEEP.heading() | whole, indent=2)}\n".encode())

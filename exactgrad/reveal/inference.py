@@ -15,25 +15,147 @@ from typing import TypeAlias
 import numpy as np
 
 import exactgrad as eg
+from exactgrad.backends.arrays import Array
+from exactgrad.reveal.blackbox import BlackBox, Inputs
 from exactgrad.reveal.model import DOUBLE, EXACT, SINGLE, Additions, Model, first_terms, term_counts
-from exactgrad.reveal.probes import (
-    BINARY16,
-    TRIALS,
-    Box,
-    Inputs,
-    Scale,
-    UnexplainedError,
-    find_scale,
-    trials,
-)
 
 _NO_TREE = (
     "no fixed tree of additions loses small terms as it does; "
     "it may be compensated, or its order may depend on the data"
 )
 
+_PRODUCT_WIDTHS = (SINGLE, 11, 8)
 
-def find_shape(box: Box, scale: Scale, advance: Callable[[int], None]) -> Additions:
+# Called with a stage's title and how far it is, out of the number of terms.
+Progress: TypeAlias = Callable[[str, int], None]
+
+_REPEATED_TRIALS, _REPEATS = 10, 4
+
+TRIALS = 120
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    model: Model
+    orders: list[str]
+
+
+@dataclass(frozen=True)
+class Unconfirmed:
+    reason: str
+
+
+def reveal(box: BlackBox, progress: Progress = lambda title, done: None) -> Confirmed | Unconfirmed:
+    try:
+        for inputs in islice(_trials(box, _BINARY16), _REPEATED_TRIALS):
+            _check_repeatable(box, inputs, box(inputs))
+        scale = _find_scale(box)
+        model, results = _confirmed_model(box, scale, progress)
+    except _UnexplainedError as finding:
+        return Unconfirmed(str(finding))
+    progress("trying our orders", box.n)
+    return Confirmed(model, _matching_orders(box, scale, model, results))
+
+
+class _UnexplainedError(Exception):
+    """The function does something that no model here does. The message says what."""
+
+
+def _check_repeatable(box: BlackBox, inputs: Inputs, result: float) -> None:
+    for _ in range(_REPEATS):
+        if (again := box(inputs)).hex() != result.hex():
+            raise _UnexplainedError(
+                f"it is not deterministic: the same input gave {result!r} and then {again!r}"
+            )
+
+
+@dataclass(frozen=True)
+class _Scale:
+    # Exponents: of a term that swallows small ones, and of a small one.
+    high: int
+    low: int
+    # The largest exponent, up or down, of a random term.
+    spread: int
+
+    @property
+    def huge(self) -> float:
+        return 2.0**self.high
+
+    @property
+    def tiny(self) -> float:
+        return 2.0**self.low
+
+
+_WIDE, _BINARY16 = _Scale(100, -100, 100), _Scale(15, -24, 6)
+
+
+def _confirmed_model(box: BlackBox, scale: _Scale, progress: Progress) -> tuple[Model, list[float]]:
+    probe = _WidthProbe(box, scale, _find_shape(box, scale, partial(progress, "finding the tree")))
+    results = [box(inputs) for inputs in _trials(box, scale)]
+    misses = []
+    for factor_width in probe.factor_widths():
+        model = probe.model(factor_width, partial(progress, "measuring widths"))
+        misses.append(0)
+        for trial, inputs in enumerate(_trials(box, scale)):
+            progress("replaying", trial * box.n // TRIALS)
+            if model.replay(inputs) != results[trial]:
+                _check_repeatable(box, inputs, results[trial])
+                misses[-1] += 1
+        if not misses[-1]:
+            return model, results
+    guess = "an exact sum" if model.is_exact else "a tree"
+    raise _UnexplainedError(
+        f"the probes suggest {guess}, but that gives other bits on {min(misses)} of {TRIALS} "
+        "random inputs; it may be compensated, round in another way, or depend on the data"
+    )
+
+
+def _find_scale(box: BlackBox) -> _Scale:
+    for index in (0, box.n // 2, box.n - 1):
+        for term in (1.0, -3.0):
+            if (result := box.sparse({index: term})) != term:
+                raise _UnexplainedError(
+                    f"it is not a sum: with term {index} set to {term:g} and the rest to 0, "
+                    f"it gives {result!r}"
+                )
+    for scale in (_WIDE, _BINARY16):
+        pairs = ((0, box.n - 1), (box.n - 1, 0))
+        if all(box.sparse({i: x, j: x}) == 2 * x for i, j in pairs for x in _probes(scale)):
+            return scale
+    raise _UnexplainedError("it is not a floating-point sum: x + x is not 2x for large or small x")
+
+
+def _probes(scale: _Scale) -> tuple[float, float]:
+    return scale.huge / 2, scale.tiny
+
+
+def _trials(box: BlackBox, scale: _Scale) -> Iterator[Inputs]:
+    """Every mix of: close or far magnitudes; plain or cancelling terms; all or a few of them."""
+    random, count = np.random.RandomState(0), 1 + box.is_dot
+    spreads = [min(spread, scale.spread) // count for spread in (2, 6, 16, 40, 100)]
+    for trial in range(TRIALS):
+        places = random.permutation(box.n)
+        if trial % 3 == 2:
+            places = places[: random.randint(3, 17)]
+        factors = [_floats(random, len(places), spreads[trial % 5]) for _ in range(count)]
+        if trial % 2:
+            # The true sum is then next to nothing, and the result is the rounding errors alone.
+            pairs = (len(places) - 1) // 2
+            for sign, values in zip((-1, 1), factors, strict=False):
+                values[pairs : 2 * pairs] = sign * values[:pairs]
+        inputs = np.zeros((count, box.n), np.float32)
+        inputs[:, places] = factors
+        yield tuple(inputs)
+
+
+def _floats(random: np.random.RandomState, count: int, spread: int) -> Array:
+    significands = random.randint(1 << 23, 1 << 24, count) * random.choice([-1, 1], count)
+    exponents = random.randint(-spread, spread, count, np.intc)
+    values: Array = np.ldexp(significands.astype(np.float64), exponents - 23).astype(np.float32)
+    return values
+
+
+def _find_shape(box: BlackBox, scale: _Scale, advance: Callable[[int], None]) -> Additions:
     """Which terms meet where. An exact sum is one addition of all terms.
 
     One term is huge, another its negative, and the rest tiny. Those added before the two cancel are
@@ -57,19 +179,19 @@ def find_shape(box: Box, scale: Scale, advance: Callable[[int], None]) -> Additi
         outside = 0
         for count in sorted(groups.keys() - {countable}):
             if count != outside:
-                raise UnexplainedError(_NO_TREE)
+                raise _UnexplainedError(_NO_TREE)
             parent.append(2 * box.n - 2 - len(found))
             found.append(parent := [])
             pending.append((groups[count], parent))
             outside += len(groups[count])
         if not outside:
-            raise UnexplainedError(_NO_TREE)
+            raise _UnexplainedError(_NO_TREE)
         pending.append(([pivot, *groups[countable]], parent))
         advance(len(found))
     return [tuple(operands) for operands in reversed(found)]
 
 
-def has_shape(box: Box, scale: Scale, additions: Additions) -> bool:
+def _has_shape(box: BlackBox, scale: _Scale, additions: Additions) -> bool:
     """One probe for each addition, of a function that can count all its terms."""
     first, counts = first_terms(box.n, additions), term_counts(box.n, additions)
     for node, (left, right) in enumerate(additions, box.n):
@@ -80,7 +202,7 @@ def has_shape(box: Box, scale: Scale, additions: Additions) -> bool:
     return True
 
 
-def _countable(box: Box, scale: Scale) -> int:
+def _countable(box: BlackBox, scale: _Scale) -> int:
     """A narrow accumulator cannot count far: in bfloat16, 256 + 1 is 256."""
     terms, count = np.zeros(box.n, np.float32), box.n - 1 | 1
     terms[:count] = scale.tiny
@@ -89,7 +211,7 @@ def _countable(box: Box, scale: Scale) -> int:
 
 
 def _by_terms_outside(
-    box: Box, scale: Scale, terms: list[int], pivot: int, countable: int
+    box: BlackBox, scale: _Scale, terms: list[int], pivot: int, countable: int
 ) -> defaultdict[int, list[int]]:
     probe = np.zeros(box.n, np.float32)
     probe[terms], probe[pivot] = scale.tiny, scale.huge
@@ -100,21 +222,18 @@ def _by_terms_outside(
             count = box.total(probe) / scale.tiny
             probe[other] = scale.tiny
             if not count.is_integer():
-                raise UnexplainedError(_NO_TREE)
+                raise _UnexplainedError(_NO_TREE)
             groups[min(int(count), countable)].append(other)
     return groups
 
 
-_PRODUCT_WIDTHS = (SINGLE, 11, 8)
-
-
-class Gauge:
+class _WidthProbe:
     """How many bits each value keeps on its way into the next addition.
 
     A node is made to hold 1 + ε and its sibling −1, all else being 0. The result is ε if kept.
     """
 
-    def __init__(self, box: Box, scale: Scale, additions: Additions) -> None:
+    def __init__(self, box: BlackBox, scale: _Scale, additions: Additions) -> None:
         self._box, self._scale, self._additions = box, scale, additions
         self._one = scale.huge / 2
         self._first = first_terms(box.n, additions)
@@ -189,20 +308,24 @@ class Gauge:
         return width < DOUBLE and nudge >= self._scale.tiny and self._box.sparse(probe) == one
 
 
-def matching_orders(box: Box, scale: Scale, model: Model, results: Sequence[float]) -> list[str]:
+def _matching_orders(
+    box: BlackBox, scale: _Scale, model: Model, results: Sequence[float]
+) -> list[str]:
     """Runs each. A result wider than binary32 is rounded to it first."""
     total: Callable[..., eg.Tensor] = eg.matmul if box.is_dot else eg.sum
-    ours = Box(lambda *arrays: total(*map(eg.tensor, arrays)).item(), box.is_dot, box.n)
+    ours = BlackBox(lambda *arrays: total(*map(eg.tensor, arrays)).item(), box.is_dot, box.n)
 
     def agrees(order: str) -> bool:
         with eg.use_order(order):
-            pairs = zip(trials(box, scale), results, strict=True)
+            pairs = zip(_trials(box, scale), results, strict=True)
             if any(ours(inputs) != float(np.float32(result)) for inputs, result in pairs):
                 return False
             # Random inputs can miss one odd addition at the start of a long chain.
-            if not model.is_exact and not has_shape(ours, scale, model.additions):
+            if not model.is_exact and not _has_shape(ours, scale, model.additions):
                 return False
-            measured = Gauge(ours, scale, model.additions).model(model.factor_width, lambda _: None)
+            measured = _WidthProbe(ours, scale, model.additions).model(
+                model.factor_width, lambda _: None
+            )
             return measured.widths[:-1] == model.widths[:-1]
 
     return list(filter(agrees, _candidates(model)))
@@ -224,61 +347,3 @@ def _candidates(model: Model) -> Iterator[str]:
     stride = next(max(first[x] for x in pair) for pair in model.additions if 0 in pair)
     if stride > 1 and not model.is_exact:
         yield f"strided:{stride}"
-
-
-# Called with a stage's title and how far it is, out of the number of terms.
-Progress: TypeAlias = Callable[[str, int], None]
-
-_REPEATED_TRIALS, _REPEATS = 10, 4
-
-
-@dataclass(frozen=True)
-class Confirmed:
-    model: Model
-    orders: list[str]
-
-
-@dataclass(frozen=True)
-class Unconfirmed:
-    reason: str
-
-
-def reveal(box: Box, progress: Progress = lambda title, done: None) -> Confirmed | Unconfirmed:
-    try:
-        for inputs in islice(trials(box, BINARY16), _REPEATED_TRIALS):
-            _check_repeatable(box, inputs, box(inputs))
-        scale = find_scale(box)
-        model, results = _confirmed_model(box, scale, progress)
-    except UnexplainedError as finding:
-        return Unconfirmed(str(finding))
-    progress("trying our orders", box.n)
-    return Confirmed(model, matching_orders(box, scale, model, results))
-
-
-def _check_repeatable(box: Box, inputs: Inputs, result: float) -> None:
-    for _ in range(_REPEATS):
-        if (again := box(inputs)).hex() != result.hex():
-            raise UnexplainedError(
-                f"it is not deterministic: the same input gave {result!r} and then {again!r}"
-            )
-
-
-def _confirmed_model(box: Box, scale: Scale, progress: Progress) -> tuple[Model, list[float]]:
-    gauge = Gauge(box, scale, find_shape(box, scale, partial(progress, "finding the tree")))
-    results = [box(inputs) for inputs in trials(box, scale)]
-    misses = []
-    for factor_width in gauge.factor_widths():
-        model = gauge.model(factor_width, partial(progress, "measuring widths"))
-        misses.append(0)
-        for trial, inputs in enumerate(trials(box, scale)):
-            progress("replaying", trial * box.n // TRIALS)
-            if model.replay(inputs) != results[trial]:
-                _check_repeatable(box, inputs, results[trial])
-                misses[-1] += 1
-        if not misses[-1]:
-            return model, results
-    guess = "an exact sum" if model.is_exact else "a tree"
-    raise UnexplainedError(
-        f"the probes suggest {guess}, but that gives other bits on {min(misses)} of {TRIALS} "
-        "random inputs; it may be compensated, round in another way, or depend on the data"
-    )

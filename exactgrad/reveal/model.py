@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from exactgrad.reveal.probes import Inputs
+from exactgrad.reveal.blackbox import Inputs
 from exactgrad.softfloat.rounding import drop_bits
 
 # Widths count the bits of a significand. This one is more than any sum here can fill.

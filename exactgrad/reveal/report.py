@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any
 
+from exactgrad.io.text import table
+from exactgrad.reveal.blackbox import BlackBox
+from exactgrad.reveal.inference import TRIALS, Confirmed, Unconfirmed
 from exactgrad.reveal.model import (
     DOUBLE,
     EXACT,
@@ -15,39 +18,36 @@ from exactgrad.reveal.model import (
     width_name,
 )
 
-FUSED, WIDENED, STARTS_LANE = "fused", "not rounded", "starts a fused chain"
+_FUSED, _WIDENED, _STARTS_LANE = "fused", "not rounded", "starts a fused chain"
+
+MAX_LINES, _RUNS_ON_A_LINE = 120, 4
+_TO_ASCII = str.maketrans({"├": "|", "└": "`", "│": "|", "─": "-", "…": "..."})
 
 
-def term_kinds(model: Model) -> list[str]:
-    """What happens to each term, or product, before it is added."""
-    kinds = [width_name(width) for width in model.widths[: model.n]]
-    for node, operands in enumerate(model.additions, model.n):
-        for term in operands:
-            if term < model.n and model.widths[term] == EXACT:
-                # Where a product fits the accumulator, fusing it changes no bit.
-                fits = 2 * (model.factor_width or SINGLE) <= model.accumulator(node)
-                kinds[term] = WIDENED if fits else FUSED
-        if len(operands) == 2 and max(operands) < model.n:
-            for term, other in (operands, operands[::-1]):
-                if kinds[other] == FUSED and kinds[term] != FUSED:
-                    kinds[term] = STARTS_LANE
-    return kinds
+def report_lines(found: Confirmed, ascii_only: bool) -> list[str]:
+    facts = summary(found.model)
+    facts["confirmed"] = f"this model gives the same bits on all {TRIALS} random inputs"
+    facts["our order"] = _orders(found)
+    return [*draw(found.model, ascii_only), "", *table(facts.items())]
 
 
-def accumulators(model: Model) -> Counter[str]:
-    nodes = range(model.n, model.root + 1)
-    return Counter(width_name(model.accumulator(node)) for node in nodes)
+def report_json(target: str, box: BlackBox, found: Confirmed | Unconfirmed) -> dict[str, Any]:
+    report = {"function": target, "kind": box.kind, "terms": box.n, "calls": box.calls}
+    if isinstance(found, Unconfirmed):
+        return {"status": "unconfirmed", **report, "reason": found.reason}
+    report |= {"trials": TRIALS, "orders": found.orders, **as_data(found.model)}
+    return {"status": "confirmed", **report}
 
 
 def summary(model: Model) -> dict[str, str]:
-    kinds = term_kinds(model)
+    kinds = _term_kinds(model)
     lines = {}
     if model.factor_width is None:
-        lines["terms"] = _shares(Counter(kinds), "terms")
+        lines["terms"] = _breakdown(Counter(kinds), "terms")
     else:
         lines["factors"] = width_name(model.factor_width)
-        lines["products"] = _shares(Counter(map(_product_words, kinds)), "products")
-    lines["accumulator"] = _shares(accumulators(model), "additions")
+        lines["products"] = _breakdown(Counter(map(_product_words, kinds)), "products")
+    lines["accumulator"] = _breakdown(accumulators(model), "additions")
     if model.is_exact and model.exact_width == DOUBLE:
         lines["accumulator"] = "exact, then rounded to binary64"
     lines["result"] = width_name(model.widths[-1])
@@ -55,13 +55,13 @@ def summary(model: Model) -> dict[str, str]:
 
 
 def as_data(model: Model) -> dict[str, Any]:
-    kinds = term_kinds(model)
+    kinds = _term_kinds(model)
     nodes = enumerate(model.additions, model.n)
     return {
         "accumulators": ["exact"] if model.is_exact else list(accumulators(model)),
         "result": width_name(model.widths[-1]),
         "factors": model.factor_width and width_name(model.factor_width),
-        "fused": [term for term, kind in enumerate(kinds) if kind == FUSED],
+        "fused": [term for term, kind in enumerate(kinds) if kind == _FUSED],
         "term_bits": _bits(model.widths[: model.n]),
         "additions": [
             {
@@ -72,27 +72,6 @@ def as_data(model: Model) -> dict[str, Any]:
             for node, operands in nodes
         ],
     }
-
-
-def _bits(widths: Iterable[int]) -> list[int | None]:
-    return [None if width == EXACT else width for width in widths]
-
-
-def _product_words(kind: str) -> str:
-    if kind in (FUSED, STARTS_LANE):
-        return "fused multiply-add"
-    return kind if kind == WIDENED else f"rounded to {kind}"
-
-
-def _shares(counts: Counter[str], things: str) -> str:
-    if len(counts) == 1:
-        return next(iter(counts))
-    (name, count), *others = counts.most_common()
-    return ", ".join([f"{name} for {count:,} {things}", *(f"{k} for {v:,}" for k, v in others)])
-
-
-MAX_LINES, _RUNS_ON_A_LINE = 120, 4
-_TO_ASCII = str.maketrans({"├": "|", "└": "`", "│": "|", "─": "-", "…": "..."})
 
 
 def draw(model: Model, ascii_only: bool = False) -> list[str]:
@@ -113,13 +92,51 @@ def as_dot(model: Model) -> str:
     return "\n".join([*lines, "}", ""])
 
 
+def accumulators(model: Model) -> Counter[str]:
+    nodes = range(model.n, model.root + 1)
+    return Counter(width_name(model.accumulator(node)) for node in nodes)
+
+
+def _term_kinds(model: Model) -> list[str]:
+    """What happens to each term, or product, before it is added."""
+    kinds = [width_name(width) for width in model.widths[: model.n]]
+    for node, operands in enumerate(model.additions, model.n):
+        for term in operands:
+            if term < model.n and model.widths[term] == EXACT:
+                # Where a product fits the accumulator, fusing it changes no bit.
+                fits = 2 * (model.factor_width or SINGLE) <= model.accumulator(node)
+                kinds[term] = _WIDENED if fits else _FUSED
+        if len(operands) == 2 and max(operands) < model.n:
+            for term, other in (operands, operands[::-1]):
+                if kinds[other] == _FUSED and kinds[term] != _FUSED:
+                    kinds[term] = _STARTS_LANE
+    return kinds
+
+
+def _bits(widths: Iterable[int]) -> list[int | None]:
+    return [None if width == EXACT else width for width in widths]
+
+
+def _product_words(kind: str) -> str:
+    if kind in (_FUSED, _STARTS_LANE):
+        return "fused multiply-add"
+    return kind if kind == _WIDENED else f"rounded to {kind}"
+
+
+def _breakdown(counts: Counter[str], things: str) -> str:
+    if len(counts) == 1:
+        return next(iter(counts))
+    (name, count), *others = counts.most_common()
+    return ", ".join([f"{name} for {count:,} {things}", *(f"{k} for {v:,}" for k, v in others)])
+
+
 class _Drawing:
     def __init__(self, model: Model) -> None:
         self.model, self.letter = model, "p" if model.factor_width else "x"
         self.first = first_terms(model.n, model.additions)
         self.sizes = term_counts(model.n, model.additions)
-        kinds = term_kinds(model)
-        plain = kinds[:1] if len(set(kinds)) == 1 else (width_name(SINGLE), STARTS_LANE)
+        kinds = _term_kinds(model)
+        plain = kinds[:1] if len(set(kinds)) == 1 else (width_name(SINGLE), _STARTS_LANE)
         self.notes = ["" if kind in plain else f" [{kind}]" for kind in kinds]
         is_mixed = len(accumulators(model)) > 1
         # Equal for subtrees that differ only by a shift of all indices.
@@ -170,7 +187,7 @@ class _Drawing:
 
     def _larger_first(self, node: int) -> list[int]:
         def rank(x: int) -> tuple[int, bool, int]:
-            return -self.sizes[x], FUSED in self.notes[x], self.first[x]
+            return -self.sizes[x], _FUSED in self.notes[x], self.first[x]
 
         return sorted(self.model.operands(node), key=rank)
 
@@ -218,3 +235,11 @@ class _Drawing:
 
 def _elided(items: list[str]) -> str:
     return ", ".join(items if len(items) <= 4 else [*items[:2], "…", items[-1]])
+
+
+def _orders(found: Confirmed) -> str:
+    if not found.orders:
+        return "none gives these bits"
+    text = ", ".join(found.orders) + (" (alike at this length)" if found.orders[1:] else "")
+    is_wider = found.model.widths[-1] > SINGLE
+    return f"{text}, once the result is rounded to binary32" if is_wider else text

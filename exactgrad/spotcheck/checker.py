@@ -1,9 +1,7 @@
 """Follows a run, checks each primitive call as it returns, and locates each mismatch."""
 
-import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,65 +10,10 @@ from exactgrad.backends.backend import Call, observe_calls
 from exactgrad.goldens.chain import Event, Watcher
 from exactgrad.goldens.runs import Computed, OnStep, Run
 from exactgrad.observers import current_module, observe
-from exactgrad.spotcheck.plan import Dice, SpotPlan
+from exactgrad.spotcheck.plan import Sampler, SpotPlan
 from exactgrad.spotcheck.primitives import inspect_call, name_of, shape_of
 from exactgrad.spotcheck.report import MAX_KEPT, Mismatch, SpotReport
 from exactgrad.tape import Node
-
-
-class Attributor(Watcher):
-    """A watcher, because a PyTorch script tells those of its modules and of where steps end."""
-
-    def __init__(self, found: list[Mismatch]) -> None:
-        super().__init__(lambda seen: True)
-        self._found = found
-        self._latest = range(0)  # the mismatches of the operation that has just ended
-        self._settled_count = 0
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with observe(self), ExitStack() as stack:
-            if "exactgrad.torch" in sys.modules:
-                from exactgrad.torch.mode import observing
-                from exactgrad.torch.schemas import name_of
-
-                stack.enter_context(observing(lambda op, *_: self._ended(op=name_of(op))))
-            yield
-
-    @property
-    def wants_events(self) -> bool:
-        return bool(self._latest)
-
-    def starting(self) -> None:
-        self._ended()
-
-    def forward(self, op: str, operands: Sequence[Array], value: Array, node: Node | None) -> None:
-        self._ended(phase="forward", op=op, module=str(current_module() or "") or None)
-
-    def backward(self, node: Node, gradients: Sequence[Array]) -> None:
-        self._ended(phase="backward", op=node.op, module=str(node.label or "") or None)
-
-    def note(self, event: Event) -> None:
-        for i in self._latest:
-            # A foreach operation has an event for each parameter, so its owner is unknown.
-            is_first = self._found[i].phase is None
-            module = event.module if is_first or event.module == self._found[i].module else ""
-            self._change([i], phase=event.phase, module=module or None)
-
-    def settle(self) -> None:
-        self._settled_count = len(self._found)
-
-    def move_unsettled(self, step: int) -> None:
-        """They belong to this step: a late report comes after the next one's forward pass."""
-        self._change(range(self._settled_count, len(self._found)), step=step)
-
-    def _ended(self, **owner: str | None) -> None:
-        self._latest = range(self._latest.stop, len(self._found))
-        self._change(self._latest, **owner)
-
-    def _change(self, places: Sequence[int], **changes: Any) -> None:
-        for i in places:
-            self._found[i] = replace(self._found[i], **changes)
 
 
 class SpotChecker:
@@ -97,8 +40,8 @@ class SpotChecker:
         # Counted by kind, so that a table which is built only once shifts no other call's choice.
         kind = " ".join([primitive, *map(str, shape)])
         self._calls[kind] += 1
-        dice = Dice(report.plan.seed, f"step {self._step} {kind} call {self._calls[kind]}")
-        spot = inspect_call(call, report.plan.count, dice)
+        sampler = Sampler(report.plan.seed, f"step {self._step} {kind} call {self._calls[kind]}")
+        spot = inspect_call(call, report.plan.count, sampler)
         report.cover(primitive, spot.coverage)
         report.mismatch_count += len(spot.wrong)
         report.mismatches += [
@@ -107,18 +50,67 @@ class SpotChecker:
         ]
 
     def _follow(self, run: Run, on_step: OnStep) -> None:
-        attributor, first = Attributor(self.report.mismatches), self._step
+        locator, first = _Locator(self.report.mismatches), self._step
 
         def end_step(computed: Computed) -> None:
             self._step += 1
             self._calls.clear()
             if computed.is_late:
-                attributor.move_unsettled(self._step)
+                locator.move_unsettled(self._step)
             else:
-                attributor.settle()
+                locator.settle()
             on_step(computed)
 
-        with attributor.watching(), observe_calls(self.check):
+        with observe(locator), observe_calls(self.check):
             run(end_step)
         # What a script computes after its last step counts with that step.
-        attributor.move_unsettled(max(self._step - 1, first))
+        locator.move_unsettled(max(self._step - 1, first))
+
+
+class _Locator(Watcher):
+    """Names each mismatch's operation. A `Watcher`, since a PyTorch script reports to those."""
+
+    def __init__(self, found: list[Mismatch]) -> None:
+        super().__init__(lambda seen: True)
+        self._found = found
+        self._latest = range(0)  # the mismatches of the operation that has just ended
+        self._settled_count = 0
+
+    @property
+    def wants_events(self) -> bool:
+        return bool(self._latest)
+
+    def starting(self) -> None:
+        self._ended()
+
+    def forward(self, op: str, operands: Sequence[Array], value: Array, node: Node | None) -> None:
+        self._ended(phase="forward", op=op, module=str(current_module() or "") or None)
+
+    def backward(self, node: Node, gradients: Sequence[Array]) -> None:
+        self._ended(phase="backward", op=node.op, module=str(node.label or "") or None)
+
+    def dispatched(self, op: str) -> None:
+        """A PyTorch script's operation has ended; its events, if it has any, come next."""
+        self._ended(op=op)
+
+    def note(self, event: Event) -> None:
+        for i in self._latest:
+            # A foreach operation has an event for each parameter, so its owner is unknown.
+            is_first = self._found[i].phase is None
+            module = event.module if is_first or event.module == self._found[i].module else ""
+            self._change([i], phase=event.phase, module=module or None)
+
+    def settle(self) -> None:
+        self._settled_count = len(self._found)
+
+    def move_unsettled(self, step: int) -> None:
+        """They belong to this step: a late report comes after the next one's forward pass."""
+        self._change(range(self._settled_count, len(self._found)), step=step)
+
+    def _ended(self, **owner: str | None) -> None:
+        self._latest = range(self._latest.stop, len(self._found))
+        self._change(self._latest, **owner)
+
+    def _change(self, places: Sequence[int], **changes: Any) -> None:
+        for i in places:
+            self._found[i] = replace(self._found[i], **changes)

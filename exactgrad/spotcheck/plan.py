@@ -27,16 +27,16 @@ class SpotPlan:
             raise ArgumentError(f"a spot check's seed must be from 0 to {MAX_SEED}")
 
 
-class Dice:
+class Sampler:
     """One call's random numbers. A step gets the same ones whichever steps ran before it."""
 
     def __init__(self, seed: int, call: str) -> None:
         self._key = f"exactgrad spot check {seed} {call}"
-        self._throws = 0
+        self._draws = 0
 
-    def below(self, limit: int) -> int:
-        self._throws += 1
-        digest = hashlib.sha256(f"{self._key} {self._throws}".encode()).digest()
+    def _below(self, limit: int) -> int:
+        self._draws += 1
+        digest = hashlib.sha256(f"{self._key} {self._draws}".encode()).digest()
         return int.from_bytes(digest, "big") % limit
 
     def sample(self, count: int, limit: int) -> list[int]:
@@ -45,6 +45,6 @@ class Dice:
             return list(range(limit))
         chosen: set[int] = set()
         for top in range(limit - count, limit):
-            number = self.below(top + 1)
+            number = self._below(top + 1)
             chosen.add(top if number in chosen else number)
         return sorted(chosen)

@@ -3,11 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from exactgrad.io.text import counted
+from exactgrad.io.text import counted, table
 from exactgrad.spotcheck.plan import SpotPlan
 
-MAX_KEPT, MAX_SHOWN = 100, 3
-NOT_COVERED = (
+MAX_KEPT, _MAX_SHOWN = 100, 3
+_NOT_COVERED = (
     "data movement (take, put, concat, reshapes, transposes), constants, "
     "and whatever is computed outside the primitives"
 )
@@ -58,13 +58,13 @@ class Coverage:
 
     def cells(self) -> list[str]:
         return [
-            _share(self.calls_checked, self.calls),
-            _share(self.elements_checked, self.elements),
-            _share(self.arithmetic_checked, self.arithmetic),
+            _fraction(self.calls_checked, self.calls),
+            _fraction(self.elements_checked, self.elements),
+            _fraction(self.arithmetic_checked, self.arithmetic),
         ]
 
 
-def _share(part: int, whole: int) -> str:
+def _fraction(part: int, whole: int) -> str:
     if part == whole:
         return f"all {whole:,}"
     return f"{part:,} of {whole:,}" + (f" (1 in {whole // part:,})" if 0 < 2 * part < whole else "")
@@ -99,7 +99,7 @@ class SpotReport:
             "mismatches": [asdict(mismatch) for mismatch in self.mismatches],
             "total": asdict(self.total),
             "primitives": {name: asdict(self.coverage[name]) for name in sorted(self.coverage)},
-            "not_covered": NOT_COVERED,
+            "not_covered": _NOT_COVERED,
         }
 
     def lines(self, golden_agrees: bool = False) -> list[str]:
@@ -111,15 +111,15 @@ class SpotReport:
             )
         if calls := self.total.calls_skipped:
             lines.append(f"skipped: {counted(calls, 'call')} with rows too long, or not binary32")
-        return [*lines, f"not covered: {NOT_COVERED}"]
+        return [*lines, f"not covered: {_NOT_COVERED}"]
 
     def _findings(self, golden_agrees: bool) -> list[str]:
         if not self.mismatches:
             return [f"the reference agrees on {counted(self.total.elements_checked, 'element')}"]
         lines = [f"the reference disagrees on {counted(self.mismatch_count, 'result')}:"]
-        lines += [line for mismatch in self.mismatches[:MAX_SHOWN] for line in mismatch.lines()]
-        if self.mismatch_count > MAX_SHOWN:
-            lines.append(f"and {self.mismatch_count - MAX_SHOWN:,} more")
+        lines += [line for mismatch in self.mismatches[:_MAX_SHOWN] for line in mismatch.lines()]
+        if self.mismatch_count > _MAX_SHOWN:
+            lines.append(f"and {self.mismatch_count - _MAX_SHOWN:,} more")
         if golden_agrees:
             lines.append("the golden agrees with this run, so do not trust the golden either")
         return lines
@@ -130,5 +130,4 @@ class SpotReport:
             *([name, *self.coverage[name].cells()] for name in sorted(self.coverage)),
             ["total", *self.total.cells()],
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return table(rows)

@@ -1,19 +1,66 @@
-"""Runs a script under audit, to its end or not."""
+"""Runs a script on PyTorch's own kernels, and computes each call with ours too, on the side."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from exactgrad.backends import fpstate
+from exactgrad.backends.backend import observe_calls
+from exactgrad.diff.encodings import NUMPY_TYPES
 from exactgrad.goldens.scripts import ScriptError, script_run
 from exactgrad.io.files import PathLike
+from exactgrad.torch.coverage import UNKNOWN, Kind, classify, made_unknown_floats
+from exactgrad.torch.kernels.table import Operator
+from exactgrad.torch.mode import compute, outputs, run_composite, user_line
 from exactgrad.torch.places import Place, Places
-from exactgrad.torch_audit.findings import Findings
-from exactgrad.torch_audit.shadow import Shadow
+from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of
+from exactgrad.torch_audit.causes import CauseSearch, aliased, host_array, sample_of
+from exactgrad.torch_audit.deviation import Deviation
+from exactgrad.torch_audit.findings import Findings, FirstDifference, Row, Site, Skipped
+from exactgrad.torch_audit.script import watching
+
+_TINY = torch.ones((), dtype=torch.int32, device="cpu").view(torch.float32)  # a subnormal
+
+_MAX_SEARCHES = 48  # for one operator: generating text makes new shapes for ever
+# PyTorch computes these, or their gradients, in another way under any mode.
+_MODE_SENSITIVE = ("prod", "cumprod", "_linalg_svd", "_linalg_eigh")
+_CAUTION = "; being watched may change PyTorch's own bits here"
 
 
-class _Enough(BaseException):
+def audit_script(
+    path: PathLike,
+    args: Sequence[str] = (),
+    steps: int | None = None,
+    on_call: Callable[[Place], None] = lambda place: None,
+) -> Findings:
+    """A script that fails or is interrupted raises nothing: see the findings' `ending`."""
+    run, findings = script_run(path, args), Findings(os.fspath(path))
+    places = _FirstSteps(steps, on_call)
+    with watching(places, _AuditMode(findings, places.place)):
+        try:
+            run(lambda computed: None)
+        except _StepLimitReached:
+            findings.ending = "stopped"
+        except KeyboardInterrupt:
+            findings.ending = "interrupted"
+        except ScriptError as error:
+            findings.ending, findings.failure = "failed", str(error)
+        findings.pytorch = {
+            "version": str(torch.__version__),
+            "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+            "threads": torch.get_num_threads(),  # as the script has set it
+        }
+    findings.steps = places.sweeps
+    return findings
+
+
+class _StepLimitReached(BaseException):
     """Passes through a script's `except Exception`."""
 
 
@@ -41,31 +88,139 @@ class _FirstSteps(Places):
 
     def _stop_if_done(self) -> None:
         if self.sweeps == self._steps and not self.depth:
-            raise _Enough
+            raise _StepLimitReached
 
 
-def audit_script(
-    path: PathLike,
-    args: Sequence[str] = (),
-    steps: int | None = None,
-    on_call: Callable[[Place], None] = lambda place: None,
-) -> Findings:
-    """A script that fails or is interrupted raises nothing: see the findings' `ending`."""
-    run, findings = script_run(path, args), Findings(os.fspath(path))
-    places = _FirstSteps(steps, on_call)
+class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
+    """`here` gives the place, or None where nothing is to be noted."""
+
+    def __init__(self, findings: Findings, here: Callable[[], Place | None]) -> None:
+        super().__init__()
+        self._findings, self._here = findings, here
+        self._searches: dict[Any, CauseSearch] = {}
+        self._shapes_seen: Counter[Operator] = Counter()
+
+    def __torch_dispatch__(
+        self, operator: Operator, types: Any, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        kind, reason = _classify(operator, types, args, kwargs)
+        if kind is Kind.COMPOSITE:
+            return run_composite(self, operator, args, kwargs)
+        if kind is Kind.REPLACED and (place := self._here()):
+            return self._run_both(place, operator, args, kwargs)
+        result = operator(*args, **kwargs)
+        if kind is Kind.RANDOM:
+            self._skip(Kind.RANDOM, operator, "each side has its own generator")
+        elif kind is Kind.NOT_COVERED:
+            self._skip(Kind.NOT_COVERED, operator, reason)
+        elif kind is Kind.EXACT and made_unknown_floats(operator, args, kwargs, result):
+            self._skip(Kind.NOT_COVERED, operator, UNKNOWN)
+        return result
+
+    def _run_both(self, place: Place, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+        """Ours goes first, because PyTorch's may overwrite the operands."""
+        search, is_new = self._search(operator, args, kwargs)
+        try:
+            with _without_flushing(), observe_calls(search.profile) if is_new else nullcontext():
+                sample = sample_of(operator, args, kwargs) if search.is_open else None
+                ours = compute(operator, *aliased((args, kwargs)))
+        except Exception as error:  # if the call itself is wrong, PyTorch says so next
+            ours, refusal = None, _reason_of(error)
+        result = operator(*args, **kwargs)
+        theirs = outputs(operator, args, kwargs, result)
+        if ours is None:
+            self._skip(Kind.NOT_COVERED, operator, refusal)
+        elif [(x.shape, x.dtype) for x in theirs] != [(x.shape, x.dtype) for x in ours]:
+            self._skip(Kind.NOT_COVERED, operator, "our results have other shapes or types")
+        else:
+            with _without_flushing() as is_flushing:
+                if self._note(place, search, theirs, ours, is_flushing) and sample:
+                    search.examine(sample, theirs, ours)
+        return result
+
+    def _note(
+        self,
+        place: Place,
+        search: CauseSearch,
+        theirs: Sequence[torch.Tensor],
+        ours: Sequence[torch.Tensor],
+        is_flushing: bool,
+    ) -> bool:
+        found, name, deviation = self._findings, _shown_name(search.operator), Deviation()
+        first = found.first
+        for output, pair in enumerate(zip(theirs, ours, strict=True)):
+            a, b = map(host_array, pair)
+            position = deviation.add(a, b, is_flushing)
+            if position is not None and first is None:
+                element = tuple(map(int, np.unravel_index(position, a.shape)))
+                encoding = NUMPY_TYPES[f"{a.dtype.kind}{a.itemsize}"]
+                bits = (int(x[element].view(f"u{x.itemsize}")) for x in (a, b))
+                where = (place, name, user_line(), output, a.shape, element)
+                first = FirstDifference(*where, encoding, next(bits), next(bits), search, deviation)
+        site = Site(place.phase, name, place.module)
+        found.rows.setdefault(site, Row()).add(1, [(search, deviation)])
+        found.first = first
+        return deviation.differing > 0
+
+    def _search(self, operator: Operator, args: Args, kwargs: Kwargs) -> tuple[CauseSearch, bool]:
+        key: Any = (operator, *map(_signature, (*args, *kwargs.items())))
+        if key not in self._searches and self._shapes_seen[operator] >= _MAX_SEARCHES:
+            key = operator
+        if is_new := key not in self._searches:
+            self._shapes_seen[operator] += 1
+            self._searches[key] = (
+                CauseSearch(operator, 0) if key is operator else CauseSearch(operator)
+            )
+        return self._searches[key], is_new
+
+    def _skip(self, kind: Kind, operator: Operator, reason: str) -> None:
+        if self._here():
+            caution = _CAUTION if _shown_name(operator) in _MODE_SENSITIVE else ""
+            skipped = Skipped(kind.value, _shown_name(operator), reason + caution)
+            if skipped not in self._findings.skipped:
+                self._findings.skipped_at[skipped] = user_line()
+            self._findings.skipped[skipped] += 1
+
+
+def _classify(operator: Operator, types: Any, args: Args, kwargs: Kwargs) -> tuple[Kind, str]:
+    if any(kind is not torch.Tensor for kind in types):
+        return Kind.NOT_COVERED, "a subclass of Tensor handles it"
+    kind, reason = classify(operator, args, kwargs)
+    # Running it a second time would take draws from the script.
+    may_draw = kind is Kind.REPLACED and torch.Tag.nondeterministic_seeded in operator.tags
+    if may_draw and by_name(operator, args, kwargs).get("dropout_p", 1):
+        return Kind.RANDOM, ""
+    return kind, reason
+
+
+def _shown_name(operator: Operator) -> str:
+    return name_of(operator) if operator.namespace == "aten" else str(operator.overloadpacket)
+
+
+def _signature(value: Any) -> Any:
+    """What may steer a kernel. Floats, such as a learning rate, change from call to call."""
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride()
+    if isinstance(value, list | tuple):
+        return tuple(map(_signature, value))
+    return value if isinstance(value, int | str) else None
+
+
+def _reason_of(error: Exception) -> str:
+    """Without the operation and the line, which the report has columns for."""
+    message = str(error).partition("\n")[0]
+    return message.partition(" cannot be exact: ")[2] or f"our kernel failed: {message}"
+
+
+@contextmanager
+def _without_flushing() -> Iterator[bool]:
+    """Undoes `torch.set_flush_denormal(True)` for our side; tells whether there was need to."""
+    is_flushing = bool(fpstate.fault()) and not (_TINY * 1).view(torch.int32)
     try:
-        with places, Shadow(findings, places.place):
-            run(lambda computed: None)
-    except _Enough:
-        findings.ending = "stopped"
-    except KeyboardInterrupt:
-        findings.ending = "interrupted"
-    except ScriptError as error:
-        findings.ending, findings.failure = "failed", str(error)
-    findings.steps = places.sweeps
-    findings.pytorch = {
-        "version": str(torch.__version__),
-        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
-        "threads": torch.get_num_threads(),
-    }
-    return findings
+        if is_flushing:
+            torch.set_flush_denormal(False)
+        yield is_flushing
+    finally:
+        if is_flushing:
+            torch.set_flush_denormal(True)

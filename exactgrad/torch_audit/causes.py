@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch.utils._pytree import tree_map_only
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
-from exactgrad.backends.arrays import Array
+from exactgrad.backends.arrays import Array, Bits, canonical_bits
 from exactgrad.backends.backend import Backend, Call
 from exactgrad.backends.formula import Formula, Operand, Scalar, fma, results_of
 from exactgrad.backends.kernels import Kernels
@@ -22,31 +22,114 @@ from exactgrad.backends.selection import current_backend, impose, use_backend
 from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.mode import compute, outputs
 from exactgrad.torch.schemas import Args, Kwargs, name_of, tensors_in
-from exactgrad.torch_audit import deviation as kinds
-from exactgrad.torch_audit.deviation import Deviation
+from exactgrad.torch_audit.deviation import (
+    FLUSHED,
+    INTEGERS,
+    NAN_AND_NUMBER,
+    NAN_BITS,
+    ZERO_SIGN,
+    Deviation,
+)
+
+_REPRODUCED, _OBSERVED, _GUESS = "reproduced", "observed", "guess"
+_ENOUGH = 16  # differing elements; one sum that is 1 ULP off would match some order by luck
+_WORTH_A_GUESS = 4
+_MAX_TRIALS = 32
+_MAX_TERMS = 1 << 19
+_OBSERVABLE = {
+    ZERO_SIGN: "only the signs of zeros",
+    NAN_BITS: "only the bits of NaNs",
+    FLUSHED: "subnormals flushed to zero",
+    INTEGERS: "other indices, as among equal values",
+}
 
 
-def _alias(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor._is_zerotensor() or tensor.numel() == 0:  # which have no memory
-        return torch.zeros(tensor.shape, dtype=tensor.dtype)
-    return from_dlpack(to_dlpack(tensor.resolve_conj().resolve_neg()))
+class Cause(NamedTuple):
+    text: str
+    evidence: str
+
+    def __str__(self) -> str:
+        return f"{self.text} ({'a guess' if self.evidence == _GUESS else self.evidence})"
 
 
-def aliased(values: Any) -> Any:
-    """The same memory under new storages: PyTorch never again resizes one that numpy has seen."""
-    return tree_map_only(torch.Tensor, _alias, values)
+class CauseSearch:
+    """For one operator on one set of shapes. A candidate goes once it gets one bit wrong."""
+
+    def __init__(self, operator: Operator, trials: int = _MAX_TRIALS) -> None:
+        self.operator, self.profile = operator, Profile()
+        self._trials_left, self._explained = trials, 0
+        self._candidates: list[tuple[str, Callable[[Sample], list[torch.Tensor]]]] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._trials_left > 0 and self._explained < _ENOUGH and self._candidates != []
+
+    def examine(self, sample: Sample, theirs: Sequence[Any], ours: Sequence[Any]) -> None:
+        self._trials_left -= 1
+        wanted = _bits([sample.crop(x) for x in theirs])
+        differing = int(np.count_nonzero(wanted != _bits([sample.crop(x) for x in ours])))
+        if not differing:
+            return
+        if self._candidates is None:
+            is_cheap = sample.is_cropped or self.profile.terms <= _MAX_TERMS
+            found = _variants(name_of(self.operator), self.profile) if is_cheap else ()
+            self._candidates = [(cause, partial(self._on, be)) for cause, be in found]
+            self._candidates.append(("more than float32's precision inside", self._in_float64))
+        left = []
+        for candidate in self._candidates:
+            with suppress(Exception):  # a variant that cannot run explains nothing
+                if np.array_equal(_bits(candidate[1](sample)), wanted):
+                    left.append(candidate)
+                    if self._explained + differing >= _ENOUGH:
+                        break
+        self._candidates, self._explained = left, self._explained + differing
+
+    def cause(self, deviation: Deviation) -> Cause:
+        seen = [text for kind, text in _OBSERVABLE.items() if deviation.kinds[kind]]
+        if sum(deviation.kinds[kind] for kind in _OBSERVABLE) == deviation.differing:
+            return Cause(", and ".join(seen), _OBSERVED)
+        if self._candidates and self._explained >= _WORTH_A_GUESS:
+            text, is_shown = self._candidates[0][0], self._explained >= _ENOUGH
+            return Cause(text, _REPRODUCED) if is_shown else Cause(f"perhaps {text}", _GUESS)
+        if deviation.kinds[NAN_AND_NUMBER]:
+            return Cause("NaN on one side only", _OBSERVED)
+        profile, functions = self.profile, self.profile.functions
+        if functions and profile.scalar_ops == {functions[0]} and not profile.terms:
+            bound = f"{deviation.largest_ulp:,} ULP"
+            return Cause(f"PyTorch's {functions[0]} is off by up to {bound}", _OBSERVED)
+        guesses = []
+        if profile.longest_sum > 1 or profile.scatters:
+            guesses.append("another order of summation")
+        if functions := [name for name in functions if name != "sqrt" or not guesses]:
+            guesses.append(f"an approximate {' or '.join(functions)}")
+        if len(guesses) < 2 and (profile.has_products or profile.can_fuse):
+            guesses.append("fused multiply-adds")
+        return Cause(f"perhaps {', or '.join(guesses) or 'another formula'}", _GUESS)
+
+    def _on(self, backend: Backend, sample: Sample) -> list[torch.Tensor]:
+        with impose(backend):
+            return compute(self.operator, sample.args, sample.kwargs)
+
+    def _in_float64(self, sample: Sample) -> list[torch.Tensor]:
+        args, kwargs = tree_map_only(
+            torch.Tensor,
+            lambda x: x.double() if x.dtype is torch.float32 else x.clone(),
+            (sample.args, sample.kwargs),
+        )
+        return outputs(self.operator, args, kwargs, self.operator(*args, **kwargs))
 
 
-def host_array(tensor: torch.Tensor) -> NDArray[Any]:
-    array: NDArray[Any] = _alias(tensor).numpy()
-    return array
+def _bits(tensors: Sequence[torch.Tensor]) -> Bits:
+    """Of all the floats, in one row and with one NaN."""
+    floats = [host_array(x.float()).ravel() for x in tensors if x.is_floating_point()]
+    return canonical_bits(np.concatenate([np.zeros(0, np.float32), *floats]))
 
 
-FUNCTIONS = ("exp", "log", "sin", "cos", "tanh", "erf", "pow", "sqrt")
+_FUNCTIONS = ("exp", "log", "sin", "cos", "tanh", "erf", "pow", "sqrt")
 
 
-class Makeup:
-    """An observer of the primitives."""
+class Profile:
+    """What one of our kernels computes with, found by observing its primitives."""
 
     def __init__(self) -> None:
         self.scalar_ops: set[str] = set()
@@ -57,7 +140,9 @@ class Makeup:
         a, b, *_ = (*call.arguments, None)
         if call.primitive in ("map", "scan"):
             with suppress(Exception):  # a formula with wider steps runs only on a backend
-                results_of(a, *[_Noting(self.scalar_ops)] * (len(b) + (call.primitive == "scan")))
+                results_of(
+                    a, *[_OpRecorder(self.scalar_ops)] * (len(b) + (call.primitive == "scan"))
+                )
         elif call.primitive in ("sum", "matmul"):
             self.terms += call.result.size * a.shape[-1]
             self.longest_sum = max(self.longest_sum, a.shape[-1])
@@ -66,14 +151,14 @@ class Makeup:
 
     @property
     def functions(self) -> list[str]:
-        return [name for name in FUNCTIONS if name in self.scalar_ops]
+        return [name for name in _FUNCTIONS if name in self.scalar_ops]
 
     @property
     def can_fuse(self) -> bool:
         return "mul" in self.scalar_ops and bool({"add", "sub"} & self.scalar_ops)
 
 
-class _Noting(Scalar):
+class _OpRecorder(Scalar):
     def __init__(self, ops: set[str]) -> None:
         self._ops = ops
 
@@ -94,81 +179,21 @@ _FORMULAS: dict[str, dict[str, Formula]] = {
 }
 
 
-class _Rewritten(Scalar):
-    """A value of a formula that remembers its factors, if it is a product."""
-
-    def __init__(self, value: Any, habit: str, factors: Sequence[Any] = ()) -> None:
-        self.value, self.habit, self.factors = value, habit, factors
-
-    def apply(self, op: str, *operands: Operand) -> Scalar:
-        plain = [self._plain(x) for x in operands]
-        return _Rewritten(self._result(op, operands, plain), self.habit, plain * (op == "mul"))
-
-    def _plain(self, x: Any) -> Any:
-        return x.value if isinstance(x, _Rewritten) else x
-
-    def _result(self, op: str, operands: Sequence[Operand], plain: list[Any]) -> Any:
-        if self.habit == "reciprocal" and op == "div" and isinstance(plain[1], Scalar):
-            return plain[0] * (1 / plain[1])
-        if self.habit.startswith("fuse") and op in ("add", "sub"):
-            signs = (1, -1 if op == "sub" else 1)
-            for side in (0, 1) if self.habit == "fuse left" else (1, 0):
-                if factors := getattr(operands[side], "factors", ()):
-                    a, b = factors if isinstance(factors[0], Scalar) else factors[::-1]
-                    c = plain[1 - side]
-                    c = c if isinstance(c, Scalar) else a.apply("select", a < a, a, c)
-                    return fma(a * signs[side], b, c * signs[1 - side])
-        return self.value.apply(op, *plain)
-
-
-class _Rewriting(Backend):
-    def __init__(
-        self, kernels: Kernels, order: Order, habit: str, substitute: Formula | None = None
-    ) -> None:
-        super().__init__(kernels, order)
-        self._habit, self._substitute = habit, substitute
-
-    def map(self, formula: Formula, *operands: Any, **options: Any) -> Array:
-        def rewritten(*scalars: Scalar) -> tuple[Scalar, ...]:
-            results: Any = results_of(
-                self._substitute or formula, *(_Rewritten(x, self._habit) for x in scalars)
-            )
-            return tuple(result.value for result in results)
-
-        return super().map(rewritten, *operands, **options)
-
-
-def _fused_blocks(length: int, kernels: Kernels, factors: Sequence[Array]) -> Array:
-    """As a BLAS does: a chain of fused multiply-adds for each block, then the blocks one by one."""
-    total = None
-    for start in range(0, len(factors[0]), length):
-        block = lanes(1, True, kernels, [x[start : start + length] for x in factors])
-        total = block if total is None else plus(kernels, total, block)
-    return total
-
-
-class Variant(NamedTuple):
-    cause: str
-    backend: Backend
-
-
-def variants(name: str, makeup: Makeup) -> Iterator[Variant]:
-    """Those that can change this kernel's result, the simplest first."""
+def _variants(name: str, profile: Profile) -> Iterator[tuple[str, Backend]]:
+    """With its cause, each arithmetic that can change this kernel's result, the simplest first."""
     with use_backend("numpy"):  # which has nothing to compile
         plain = current_backend()
     rewriting = partial(_Rewriting, plain.kernels, plain.order)
-    if makeup.can_fuse:
-        yield Variant("a fused multiply-add", rewriting("fuse left"))
-        yield Variant("a fused multiply-add", rewriting("fuse right"))
+    if profile.can_fuse:
+        yield "a fused multiply-add", rewriting("fuse left")
+        yield "a fused multiply-add", rewriting("fuse right")
     for text, formula in _FORMULAS.get(name.removeprefix("_foreach_").rstrip("_"), {}).items():
-        yield Variant(f"the formula {text}", rewriting("", formula))
-        yield Variant(
-            f"the formula {text}, with a fused multiply-add", rewriting("fuse right", formula)
-        )
-    if "div" in makeup.scalar_ops:
-        yield Variant("a product with the reciprocal for a division", rewriting("reciprocal"))
-    for cause, order in _orders(makeup.longest_sum, makeup.has_products):
-        yield Variant(cause, Backend(plain.kernels, order))
+        yield f"the formula {text}", rewriting("", formula)
+        yield f"the formula {text}, with a fused multiply-add", rewriting("fuse right", formula)
+    if "div" in profile.scalar_ops:
+        yield "a product with the reciprocal for a division", rewriting("reciprocal")
+    for cause, order in _orders(profile.longest_sum, profile.has_products):
+        yield cause, Backend(plain.kernels, order)
 
 
 def _orders(n: int, has_products: bool) -> Iterator[tuple[str, Order]]:
@@ -186,6 +211,59 @@ def _orders(n: int, has_products: bool) -> Iterator[tuple[str, Order]]:
         yield f"sums in the order {name}", find_order(name)
 
 
+def _fused_blocks(length: int, kernels: Kernels, factors: Sequence[Array]) -> Array:
+    """As a BLAS does: a chain of fused multiply-adds for each block, then the blocks one by one."""
+    total = None
+    for start in range(0, len(factors[0]), length):
+        block = lanes(1, True, kernels, [x[start : start + length] for x in factors])
+        total = block if total is None else plus(kernels, total, block)
+    return total
+
+
+class _Rewriting(Backend):
+    def __init__(
+        self, kernels: Kernels, order: Order, rewrite: str, substitute: Formula | None = None
+    ) -> None:
+        super().__init__(kernels, order)
+        self._rewrite, self._substitute = rewrite, substitute
+
+    def map(self, formula: Formula, *operands: Any, **options: Any) -> Array:
+        def rewritten(*scalars: Scalar) -> tuple[Scalar, ...]:
+            results: Any = results_of(
+                self._substitute or formula, *(_Rewritten(x, self._rewrite) for x in scalars)
+            )
+            return tuple(result.value for result in results)
+
+        return super().map(rewritten, *operands, **options)
+
+
+class _Rewritten(Scalar):
+    """A value of a formula that remembers its factors, if it is a product."""
+
+    def __init__(self, value: Any, rewrite: str, factors: Sequence[Any] = ()) -> None:
+        self.value, self.rewrite, self.factors = value, rewrite, factors
+
+    def apply(self, op: str, *operands: Operand) -> Scalar:
+        plain = [self._plain(x) for x in operands]
+        return _Rewritten(self._result(op, operands, plain), self.rewrite, plain * (op == "mul"))
+
+    def _plain(self, x: Any) -> Any:
+        return x.value if isinstance(x, _Rewritten) else x
+
+    def _result(self, op: str, operands: Sequence[Operand], plain: list[Any]) -> Any:
+        if self.rewrite == "reciprocal" and op == "div" and isinstance(plain[1], Scalar):
+            return plain[0] * (1 / plain[1])
+        if self.rewrite.startswith("fuse") and op in ("add", "sub"):
+            signs = (1, -1 if op == "sub" else 1)
+            for side in (0, 1) if self.rewrite == "fuse left" else (1, 0):
+                if factors := getattr(operands[side], "factors", ()):
+                    a, b = factors if isinstance(factors[0], Scalar) else factors[::-1]
+                    c = plain[1 - side]
+                    c = c if isinstance(c, Scalar) else a.apply("select", a < a, a, c)
+                    return fma(a * signs[side], b, c * signs[1 - side])
+        return self.value.apply(op, *plain)
+
+
 _PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
 _CORNER = 8  # rows and columns of a product
 _ELEMENTS = 1 << 12  # of an element-wise call
@@ -199,7 +277,7 @@ class Sample(NamedTuple):
     crop: Callable[[torch.Tensor], torch.Tensor]  # from an output of the whole call to the sample's
 
     @property
-    def is_part(self) -> bool:
+    def is_cropped(self) -> bool:
         return self.crop is not _whole
 
 
@@ -247,98 +325,17 @@ def _head(x: torch.Tensor, count: int = _ELEMENTS) -> torch.Tensor:
     return x.reshape(-1)[:count] if x.ndim else x
 
 
-REPRODUCED, OBSERVED, GUESS = "reproduced", "observed", "guess"
-ENOUGH = 16  # differing elements; one sum that is 1 ULP off would match some order by luck
-_WORTH_A_GUESS = 4
-_MAX_TRIALS = 32
-_MAX_TERMS = 1 << 19
-_ONLY = {
-    kinds.ZERO_SIGN: "only the signs of zeros",
-    kinds.NAN_BITS: "only the bits of NaNs",
-    kinds.FLUSHED: "subnormals flushed to zero",
-    kinds.INTEGERS: "other indices, as among equal values",
-}
-
-_Suspect = tuple[str, Callable[[Sample], list[torch.Tensor]]]
+def aliased(values: Any) -> Any:
+    """The same memory under new storages: PyTorch never again resizes one that numpy has seen."""
+    return tree_map_only(torch.Tensor, _alias, values)
 
 
-class Cause(NamedTuple):
-    text: str
-    evidence: str
-
-    def __str__(self) -> str:
-        return f"{self.text} ({'a guess' if self.evidence == GUESS else self.evidence})"
+def host_array(tensor: torch.Tensor) -> NDArray[Any]:
+    array: NDArray[Any] = _alias(tensor).numpy()
+    return array
 
 
-class Inquiry:
-    """Into one operator on one set of shapes. A suspect goes once it gets a single bit wrong."""
-
-    def __init__(self, operator: Operator, trials: int = _MAX_TRIALS) -> None:
-        self.operator, self.makeup = operator, Makeup()
-        self._trials_left, self._explained = trials, 0
-        self._suspects: list[_Suspect] | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return self._trials_left > 0 and self._explained < ENOUGH and self._suspects != []
-
-    def examine(self, sample: Sample, theirs: Sequence[Any], ours: Sequence[Any]) -> None:
-        self._trials_left -= 1
-        wanted = _bits([sample.crop(x) for x in theirs])
-        differing = int(np.count_nonzero(wanted != _bits([sample.crop(x) for x in ours])))
-        if not differing:
-            return
-        if self._suspects is None:
-            is_cheap = sample.is_part or self.makeup.terms <= _MAX_TERMS
-            found = variants(name_of(self.operator), self.makeup) if is_cheap else ()
-            self._suspects = [(cause, partial(self._on, be)) for cause, be in found]
-            self._suspects.append(("more than float32's precision inside", self._in_float64))
-        left = []
-        for suspect in self._suspects:
-            with suppress(Exception):  # a variant that cannot run explains nothing
-                if np.array_equal(_bits(suspect[1](sample)), wanted):
-                    left.append(suspect)
-                    if self._explained + differing >= ENOUGH:
-                        break
-        self._suspects, self._explained = left, self._explained + differing
-
-    def cause(self, deviation: Deviation) -> Cause:
-        seen = [text for kind, text in _ONLY.items() if deviation.kinds[kind]]
-        if sum(deviation.kinds[kind] for kind in _ONLY) == deviation.differing:
-            return Cause(", and ".join(seen), OBSERVED)
-        if self._suspects and self._explained >= _WORTH_A_GUESS:
-            text, is_shown = self._suspects[0][0], self._explained >= ENOUGH
-            return Cause(text, REPRODUCED) if is_shown else Cause(f"perhaps {text}", GUESS)
-        if deviation.kinds[kinds.NAN_AND_NUMBER]:
-            return Cause("NaN on one side only", OBSERVED)
-        makeup, functions = self.makeup, self.makeup.functions
-        if functions and makeup.scalar_ops == {functions[0]} and not makeup.terms:
-            bound = f"{deviation.largest_ulp:,} ULP"
-            return Cause(f"PyTorch's {functions[0]} is off by up to {bound}", OBSERVED)
-        guesses = []
-        if makeup.longest_sum > 1 or makeup.scatters:
-            guesses.append("another order of summation")
-        if functions := [name for name in functions if name != "sqrt" or not guesses]:
-            guesses.append(f"an approximate {' or '.join(functions)}")
-        if len(guesses) < 2 and (makeup.has_products or makeup.can_fuse):
-            guesses.append("fused multiply-adds")
-        return Cause(f"perhaps {', or '.join(guesses) or 'another formula'}", GUESS)
-
-    def _on(self, backend: Backend, sample: Sample) -> list[torch.Tensor]:
-        with impose(backend):
-            return compute(self.operator, sample.args, sample.kwargs)
-
-    def _in_float64(self, sample: Sample) -> list[torch.Tensor]:
-        args, kwargs = tree_map_only(
-            torch.Tensor,
-            lambda x: x.double() if x.dtype is torch.float32 else x.clone(),
-            (sample.args, sample.kwargs),
-        )
-        return outputs(self.operator, args, kwargs, self.operator(*args, **kwargs))
-
-
-def _bits(tensors: Sequence[torch.Tensor]) -> NDArray[np.uint32]:
-    """Of all the floats, in one row and with one NaN."""
-    floats = [host_array(x.float()).ravel() for x in tensors if x.is_floating_point()]
-    row = np.concatenate([np.zeros(0, np.float32), *floats])
-    return np.where(np.isnan(row), np.uint32(0x7FC00000), row.view(np.uint32))
+def _alias(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor._is_zerotensor() or tensor.numel() == 0:  # which have no memory
+        return torch.zeros(tensor.shape, dtype=tensor.dtype)
+    return from_dlpack(to_dlpack(tensor.resolve_conj().resolve_neg()))

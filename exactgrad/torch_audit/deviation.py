@@ -7,34 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from exactgrad.diff.distances import bit_lengths
-from exactgrad.diff.encodings import Integers
-from exactgrad.diff.statistics import UlpTally
+from exactgrad.diff.distances import bit_lengths, gaps
+from exactgrad.diff.encodings import FLOAT32, Integers
 
 MEDIAN_BITS = 6
-ZERO_SIGN, NAN_BITS, NAN_AND_NUMBER = "zero_sign", "nan_bits", "nan_and_number"
-FLUSHED, INTEGERS = "flushed", "integers"
+KINDS = ("zero_sign", "nan_bits", "nan_and_number", "flushed", "integers")
+ZERO_SIGN, NAN_BITS, NAN_AND_NUMBER, FLUSHED, INTEGERS = KINDS
 _CHUNK = 1 << 15
 _COUNTED = 1 << 12
 _MAGNITUDE, _SMALLEST_NORMAL = np.uint32(0x7FFFFFFF), np.uint32(0x00800000)
-
-
-def _leading_bits(ulps: Integers) -> Integers:
-    dropped = np.maximum(bit_lengths(ulps) - MEDIAN_BITS, 0)
-    kept: Integers = ulps.astype(np.int64) >> dropped << dropped
-    return kept
-
-
-class _Relay(UlpTally):
-    """Passes the distances on. An exact median would cost each row half a megabyte and a file."""
-
-    def __init__(self, deviation: "Deviation") -> None:
-        super().__init__()
-        self._deviation = deviation
-
-    def _add_distances(self, ulps: Integers) -> None:
-        if len(ulps):
-            self._deviation.add_distances(ulps)
 
 
 class Deviation:
@@ -60,7 +41,7 @@ class Deviation:
             self.kinds[INTEGERS] += count
         return int(unequal.argmax())
 
-    def add_distances(self, ulps: Integers) -> None:
+    def _add_distances(self, ulps: Integers) -> None:
         self.largest_ulp = max(self.largest_ulp, int(ulps.max()))
         is_small = ulps < _COUNTED
         counts = np.bincount(ulps[is_small].astype(np.intp))
@@ -94,24 +75,33 @@ class Deviation:
         return 0
 
     def _add_floats(self, theirs: NDArray[Any], ours: NDArray[Any], is_flushing: bool) -> None:
-        tally, gap, scale = _Relay(self), 0.0, 0.0
+        gap = scale = 0.0
         for start in range(0, len(ours), _CHUNK):
             a, b = theirs[start : start + _CHUNK], ours[start : start + _CHUNK]
             scale = max(scale, _largest_finite(a), _largest_finite(b))
-            if len(positions := tally.add(a, b)):
+            if len(positions := np.flatnonzero(a.view(np.uint32) != b.view(np.uint32))):
                 a, b = a[positions], b[positions]
+                found = gaps(FLOAT32, a.view(np.uint32), FLOAT32, b.view(np.uint32))
+                if len(ulps := found.ulps[found.ulps != 0]):
+                    self._add_distances(ulps)
+                for kind in (ZERO_SIGN, NAN_BITS, NAN_AND_NUMBER):
+                    self.kinds[kind] += int(np.count_nonzero(getattr(found, kind)))
                 lost = b[a.view(np.uint32) & _MAGNITUDE == 0].view(np.uint32) & _MAGNITUDE
                 # A subnormal operand that is read as zero can take a normal result with it.
                 is_flushed = (lost != 0) & ((lost < _SMALLEST_NORMAL) | is_flushing)
                 self.kinds[FLUSHED] += int(np.count_nonzero(is_flushed))
                 with np.errstate(all="ignore"):
                     gap = max(gap, float(np.fmax.reduce(abs(a.astype(float) - b), initial=0.0)))
-        found = tally.statistics()
-        self.kinds.update({k: getattr(found, k) for k in (ZERO_SIGN, NAN_BITS, NAN_AND_NUMBER)})
-        if found.nan_and_number or gap == math.inf:
+        if self.kinds[NAN_AND_NUMBER] or gap == math.inf:
             self.scaled_error = math.inf
         elif gap:
             self.scaled_error = max(self.scaled_error, gap / scale)
+
+
+def _leading_bits(ulps: Integers) -> Integers:
+    dropped = np.maximum(bit_lengths(ulps) - MEDIAN_BITS, 0)
+    kept: Integers = ulps.astype(np.int64) >> dropped << dropped
+    return kept
 
 
 def _largest_finite(x: NDArray[Any]) -> float:

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from exactgrad.diff.encodings import Encoding
 from exactgrad.torch.places import Place
-from exactgrad.torch_audit.causes import Cause, Inquiry
+from exactgrad.torch_audit.causes import Cause, CauseSearch
 from exactgrad.torch_audit.deviation import Deviation
 
-RANDOM, NOT_COVERED = "random", "not covered"
 _LAYER_NUMBER = re.compile(r"(?<![^.])[0-9]+(?![^.])")
 
 
@@ -21,7 +20,7 @@ class Site(NamedTuple):
     module: str
 
 
-class First(NamedTuple):
+class FirstDifference(NamedTuple):
     place: Place
     operation: str
     line: str | None
@@ -31,12 +30,12 @@ class First(NamedTuple):
     encoding: Encoding
     theirs: int
     ours: int
-    cause_of: Inquiry
+    search: CauseSearch
     deviation: Deviation  # of that call alone
 
     @property
     def cause(self) -> Cause:
-        return self.cause_of.cause(self.deviation)
+        return self.search.cause(self.deviation)
 
 
 @dataclass
@@ -44,20 +43,20 @@ class Row:
     calls: int = 0
     deviation: Deviation = field(default_factory=Deviation)
     # Calls of other shapes may differ for other reasons.
-    by_inquiry: dict[Inquiry, Deviation] = field(default_factory=dict)
+    by_search: dict[CauseSearch, Deviation] = field(default_factory=dict)
 
-    def add(self, calls: int, inquiries: Iterable[tuple[Inquiry, Deviation]]) -> None:
+    def add(self, calls: int, searches: Iterable[tuple[CauseSearch, Deviation]]) -> None:
         self.calls += calls
-        for inquiry, deviation in inquiries:
-            self.by_inquiry.setdefault(inquiry, Deviation()).merge(deviation)
+        for search, deviation in searches:
+            self.by_search.setdefault(search, Deviation()).merge(deviation)
             self.deviation.merge(deviation)
 
     def causes(self) -> list[tuple[Cause, int]]:
         """With the differing elements that each stands for, most first."""
         elements: Counter[Cause] = Counter()
-        for inquiry, deviation in self.by_inquiry.items():
+        for search, deviation in self.by_search.items():
             if deviation.differing:
-                elements[inquiry.cause(deviation)] += deviation.differing
+                elements[search.cause(deviation)] += deviation.differing
         return elements.most_common()
 
 
@@ -72,7 +71,7 @@ class Findings:
     script: str
     pytorch: dict[str, str | int] = field(default_factory=dict)  # what its bits depend on
     rows: dict[Site, Row] = field(default_factory=dict)  # in the order of their first calls
-    first: First | None = None
+    first: FirstDifference | None = None
     skipped: Counter[Skipped] = field(default_factory=Counter)
     skipped_at: dict[Skipped, str | None] = field(default_factory=dict)
     steps: int = 0
@@ -90,8 +89,8 @@ class Findings:
             return "different"
         return "same" if self.rows and self.ending in ("finished", "stopped") else "error"
 
-    def folded_rows(self) -> dict[Site, Row]:
-        """`layers.0.2` and `layers.1.2` become `layers.*.2`; a number that all share stays."""
+    def differing_rows(self) -> dict[Site, Row]:
+        """Folded: `layers.0.2` and `layers.1.2` become `layers.*.2`; a shared number stays."""
         groups: dict[Site, list[Site]] = {}
         for site in self.rows:
             pattern = site._replace(module=_LAYER_NUMBER.sub("*", site.module))
@@ -102,5 +101,5 @@ class Findings:
             module = ".".join(names[0] if len(set(names)) == 1 else "*" for names in parts)
             row = folded[sites[0]._replace(module=module)] = Row()
             for site in sites:
-                row.add(self.rows[site].calls, self.rows[site].by_inquiry.items())
-        return folded
+                row.add(self.rows[site].calls, self.rows[site].by_search.items())
+        return {site: row for site, row in folded.items() if row.deviation.differing}

@@ -1,12 +1,11 @@
 """An audit's findings as one HTML file, which loads nothing and runs nothing."""
 
-import base64
-import hashlib
 from collections.abc import Iterable, Iterator
 from html import escape
 
-from exactgrad.io.text import counted
-from exactgrad.torch_audit import report as wording
+from exactgrad.io.html import html_page
+from exactgrad.io.text import counted, printable
+from exactgrad.torch_audit import report
 from exactgrad.torch_audit.findings import Findings, Row, Site
 
 _STYLE = """
@@ -39,45 +38,26 @@ summary { padding: 0.65rem 0; cursor: pointer; }
 
 
 def page_html(findings: Findings) -> str:
-    digest = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'sha256-{digest}'"
-    title = _text(f"Audit of {findings.script}")
-    body = "\n".join(_body(findings))
-    return f"""<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{policy}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>{_STYLE}</style>
-</head>
-<body>
-<h1>{title}</h1>
-{body}
-</body>
-</html>
-"""
+    title = printable(f"Audit of {findings.script}")
+    return html_page(title, "\n".join([f"<h1>{escape(title)}</h1>", *_body(findings)]), _STYLE)
 
 
 def _text(text: str) -> str:
-    return escape("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+    return escape(printable(text))
 
 
 def _body(findings: Findings) -> Iterator[str]:
     about = "PyTorch's kernels and exactgrad's ran on the same inputs, call by call."
-    yield f'<p class="faint">{_text(wording.setting(findings))}. {about}</p>'
-    yield f'<p class="{findings.status}"><b>{_text(wording.verdict(findings))}</b></p>'
-    if ending := wording.ending(findings):
+    yield f'<p class="faint">{_text(report.setting(findings))}. {about}</p>'
+    yield f'<p class="{findings.status}"><b>{_text(report.verdict(findings))}</b></p>'
+    if ending := report.ending(findings):
         yield f"<p>{_text(ending)}</p>"
     if first := findings.first:
-        facts = (f"<dt>{k}</dt><dd>{_text(v)}</dd>" for k, v in wording.first_facts(first))
-        yield _section(f"First difference: {wording.first_title(first)}", ["<dl>", *facts, "</dl>"])
-        yield f"<p><small>{'<br>'.join(wording.LEGEND)}</small></p>"
-    yield from _tables(
-        {s: row for s, row in findings.folded_rows().items() if row.deviation.differing}
-    )
-    if agreeing := wording.agreeing_operations(findings):
+        facts = (f"<dt>{k}</dt><dd>{_text(v)}</dd>" for k, v in report.first_facts(first))
+        yield _section(f"First difference: {report.first_title(first)}", ["<dl>", *facts, "</dl>"])
+        yield f"<p><small>{'<br>'.join(report.LEGEND)}</small></p>"
+    yield from _tables(findings.differing_rows())
+    if agreeing := report.agreeing_operations(findings):
         names = ", ".join(f"<code>{_text(name)}</code>" for name in agreeing)
         yield _section("The same bits in every call", [f"<p>{names}</p>"])
     if findings.skipped:
@@ -92,8 +72,8 @@ def _section(title: str, parts: Iterable[str]) -> str:
 
 
 def _tables(rows: dict[Site, Row]) -> Iterator[str]:
-    columns = "".join(f"<th>{name}</th>" for name in ("operation and module", *wording.COLUMNS))
-    for phase, groups in wording.grouped(rows).items():
+    columns = "".join(f"<th>{name}</th>" for name in ("operation and module", *report.COLUMNS))
+    for phase, groups in report.grouped(rows).items():
         parts = [f"<table><thead><tr>{columns}</tr></thead>"]
         for (operation, cause), members in groups.items():
             heading = f"<code>{_text(operation)}</code>: {_text(cause)}"
@@ -103,18 +83,14 @@ def _tables(rows: dict[Site, Row]) -> Iterator[str]:
 
 
 def _row(module: str, row: Row) -> str:
-    cells = [escape(cell) for cell in wording.cells(row)]
+    cells = [escape(cell) for cell in report.cells(row)]
     cells[1] += f'<progress value="{row.deviation.share:.3f}" aria-hidden="true"></progress>'
     return f'<tr><th scope="row">{_text(module)}</th><td>{"</td><td>".join(cells)}</td></tr>'
 
 
 def _skipped(findings: Findings) -> Iterator[str]:
     for skipped, calls in sorted(findings.skipped.items()):
-        line = wording.short_line(findings.skipped_at[skipped]) or ""
-        cells = (
-            skipped.operation,
-            counted(calls, "call"),
-            line,
-            f"{skipped.kind}; {skipped.reason}",
-        )
+        line = report.short_line(findings.skipped_at[skipped]) or ""
+        reason = f"{skipped.kind}; {skipped.reason}"
+        cells = (skipped.operation, counted(calls, "call"), line, reason)
         yield "<tr>" + "".join(f'<td class="text">{_text(cell)}</td>' for cell in cells) + "</tr>"

@@ -1,87 +1,235 @@
-"""A PyTorch script as a run: on our arithmetic, and each time as if in a fresh process."""
+"""A PyTorch script on our arithmetic, cut into steps: a forward pass, its backward(), its update.
+
+Only the next backward(), or the script's end, shows that an update is over. So a step is reported
+late, and the observers are told meanwhile which operations are its own.
+"""
 
 import random
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.modules import module as modules
-from torch.optim import optimizer as optimizers
-from torch.utils import _python_dispatch as dispatch
+from torch.utils.weak import WeakIdKeyDictionary
 
-import exactgrad.torch
-from exactgrad.goldens.runs import OnStep
-from exactgrad.torch.mode import observing
-from exactgrad.torch_audit.steps import Steps
-
-
-@contextmanager
-def fresh_process() -> Iterator[None]:
-    """Generators start from 0, so a script that never seeds them repeats. Settings are put back."""
-    with ExitStack() as undo:
-        for read, write in (
-            (random.getstate, random.setstate),
-            (np.random.get_state, np.random.set_state),
-            (torch.get_rng_state, torch.set_rng_state),
-            (torch.get_default_dtype, torch.set_default_dtype),
-            (torch.is_grad_enabled, torch.set_grad_enabled),
-            (torch.is_anomaly_enabled, torch.set_anomaly_enabled),
-            (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode),
-            (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-            (torch.get_num_threads, torch.set_num_threads),
-        ):
-            setting: Any = read()
-            undo.callback(_put_back, read, write, setting)
-        for owner in (modules, optimizers):
-            for name, hooks in vars(owner).items():
-                if name.startswith("_global_") and isinstance(hooks, dict):
-                    undo.callback(hooks.update, dict(hooks))
-                    undo.callback(hooks.clear)
-        undo.enter_context(_interop_threads_set_at_will())
-        random.seed(0)
-        np.random.seed(0)
-        torch.manual_seed(0)
-        yield
-
-
-def _put_back(read: Any, write: Any, setting: Any) -> None:
-    # Some of PyTorch's setters import its compiler, which takes seconds.
-    if not isinstance(setting, int | str) or read() != setting:
-        write(setting)
-
-
-@contextmanager
-def modes_closed() -> Iterator[None]:
-    """A script may enter `exact()`, or any other mode, and leave the exit to the process."""
-    depth = len(dispatch._get_current_dispatch_mode_stack())
-    try:
-        yield
-    finally:
-        for mode in reversed(dispatch._get_current_dispatch_mode_stack()[depth:]):
-            mode.__exit__(None, None, None)
-
-
-@contextmanager
-def _interop_threads_set_at_will() -> Iterator[None]:
-    """PyTorch allows it once in a process. The number changes no bit."""
-    set_once = torch.set_num_interop_threads
-
-    def set_again(count: int) -> None:
-        with suppress(RuntimeError):
-            set_once(count)
-
-    torch.set_num_interop_threads = set_again
-    try:
-        yield
-    finally:
-        torch.set_num_interop_threads = set_once
+from exactgrad.backends.arrays import Array
+from exactgrad.backends.selection import current_backend
+from exactgrad.errors import ArgumentTypeError
+from exactgrad.goldens.chain import Event, Watcher
+from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE
+from exactgrad.goldens.runs import Computed, Named, OnStep
+from exactgrad.goldens.scripts import unique_names
+from exactgrad.observers import Label, observers
+from exactgrad.torch.mode import exact, observing
+from exactgrad.torch.places import OPTIMIZER, Names, Places
+from exactgrad.torch.schemas import Args, Kwargs, name_of
+from exactgrad.torch_audit.script import watching
 
 
 @contextmanager
 def reporting_steps(on_step: OnStep) -> Iterator[None]:
-    with fresh_process(), Steps(on_step) as steps:
-        with exactgrad.torch.exact(), observing(steps.operation), modes_closed():
-            yield
-        steps.report()
+    """Generators start from 0, so a script that never seeds them repeats."""
+    steps = _Steps(on_step)
+    with watching(steps, exact()), observing(steps.operation):
+        random.seed(0)
+        np.random.seed(0)
+        torch.manual_seed(0)
+        yield
+    steps.report()
+
+
+class _Steps(Places):
+    def __init__(self, on_step: OnStep) -> None:
+        super().__init__()
+        self._on_step = on_step
+        self._watchers = [observer for observer in observers() if isinstance(observer, Watcher)]
+        self._called: dict[Any, None] = {}  # since the last backward(), in order
+        self._inner_leaves: list[weakref.ref[Any]] = []
+        self._optimizers: list[Any] = []  # of the latest update
+        self._owners = _Owners({})
+        # Of the step that is not yet reported:
+        self._pinned: list[Named] = []
+        self._leaves: list[Any] = []
+        self._state: list[Named] | None = None
+
+    def call(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._called[module] = None
+        return super().call(call, module, *args, **kwargs)
+
+    def sweep(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
+        if self.depth:
+            # Weakly, to lose the detached inputs in activation checkpointing.
+            self._inner_leaves += map(weakref.ref, _leaves_under(roots))
+            return super().sweep(run, roots, *args, **kw)
+        self.report()
+        asked = args[3]
+        wanted = list(asked or _leaves_under(roots))
+        pinned = _pinned_roots(roots)
+        result = super().sweep(run, roots, *args, **kw)
+        wanted += [leaf for inner in self._inner_leaves if (leaf := inner()) is not None]
+        self._inner_leaves.clear()
+        found = (getattr(x, "grad", None) for x in wanted) if kw["accumulate_grad"] else result
+        self._swept(pinned, [p for p in zip(wanted, found, strict=False) if p[1] is not None])
+        return result
+
+    def updating(self, optimizer: Any) -> None:
+        super().updating(optimizer)
+        self._owners = _Owners(self._weights([optimizer]), [optimizer])
+
+    def updated(self, optimizer: Any) -> None:
+        if self._state is None:
+            self._optimizers = []
+        if not any(optimizer is other for other in self._optimizers):
+            self._optimizers.append(optimizer)
+        self._state = self._state_now()
+
+    def operation(self, operator: Any, args: Args, kwargs: Kwargs, results: list[Any]) -> None:
+        for watcher in self._watchers:
+            if hasattr(watcher, "dispatched"):  # a spot check hears of calls without events too
+                watcher.dispatched(name_of(operator))
+        _, phase, module = self.here()
+        groups = [(module, results)]
+        if phase == OPTIMIZER and any(watcher.wants_events for watcher in self._watchers):
+            owners = self._owners.of(args, results)
+            groups = [(owner, [x]) for owner, x in zip(owners, results, strict=True)]
+        for watcher in self._watchers:
+            watcher.backends.add(current_backend().name)
+            for name, group in groups if watcher.wants_events else ():
+                if arrays := [_copy_of(x) for x in group if _is_binary32(x)]:
+                    watcher.note(Event(phase, Label(name), name_of(operator), arrays))
+            if phase == OPTIMIZER and self._pinned:
+                watcher.settle()
+
+    def report(self) -> None:
+        if self._pinned:
+            pinned = self._pinned + (self._state_now() if self._state is None else self._state)
+            # A dump needs distinct names.
+            names = unique_names(f"{kind}/{name}" for kind, name, _ in pinned)
+            pinned = [
+                x._replace(name=name.partition("/")[2])
+                for x, name in zip(pinned, names, strict=True)
+            ]
+            self._pinned = []
+            self._on_step(Computed(pinned, is_late=True))
+
+    def _swept(self, roots: list[Named], pairs: list[tuple[Any, Any]]) -> None:
+        gradients = {id(leaf): gradient for leaf, gradient in pairs}
+        leaves = _by_name((leaf for leaf, _ in pairs), self.names)
+        self._pinned = [
+            *roots,
+            *(_pinned_copy(GRADIENTS, name, gradients[id(x)]) for name, x in leaves.items()),
+            *self._buffers(),
+        ]
+        self._leaves = [leaf for leaf in leaves.values() if isinstance(leaf, torch.Tensor)]
+        self._called, self._state = {}, None
+        self._owners = _Owners(self._weights([]))
+        for watcher in self._watchers:
+            watcher.settle()
+
+    def _weights(self, optimizers: Sequence[Any]) -> dict[str, Any]:
+        updated = (p for it in optimizers for group in it.param_groups for p in group["params"])
+        return _by_name([*self._leaves, *updated], self.names)
+
+    def _state_now(self) -> list[Named]:
+        state = []
+        for name, weight in self._weights(self._optimizers).items():
+            if _is_binary32(weight):  # a script may convert its model when it has finished
+                state.append(_pinned_copy(STATE, name, weight))
+            moments = _moments_of(weight, self._optimizers)
+            state += [_pinned_copy(STATE, f"{name}/{key}", x) for key, x in moments]
+        return state
+
+    def _buffers(self) -> list[Named]:
+        """Those that `state_dict` would hold, such as batch norm's running statistics."""
+        return [
+            _pinned_copy(STATE, str(Label(name, self.names.label(module))), buffer)
+            for module in self._called
+            for name, buffer in module._buffers.items()
+            if _is_binary32(buffer) and name not in module._non_persistent_buffers_set
+        ]
+
+
+class _Owners:
+    """A parameter owns its gradient, its optimizer's tensors, and what is computed from them."""
+
+    def __init__(self, weights: dict[str, Any], optimizers: Sequence[Any] = ()) -> None:
+        self._names = WeakIdKeyDictionary()
+        self._weights, self._optimizers = weights, optimizers
+        self._stateful: list[int] | None = None
+
+    def _refresh(self) -> None:
+        """An optimizer makes its tensors in the course of its first step."""
+        earlier, self._stateful = self._stateful, [len(it.state) for it in self._optimizers]
+        for name, weight in self._weights.items() if earlier != self._stateful else ():
+            moments = [moment for _, moment in _moments_of(weight, self._optimizers)]
+            for tensor in (weight, weight.grad if weight.is_leaf else None, *moments):
+                if tensor is not None:
+                    self._names[tensor] = name
+
+    def of(self, args: Sequence[Any], results: Sequence[Any]) -> Iterator[str]:
+        """One for each result. The foreach and fused forms take lists, an item to a parameter."""
+        self._refresh()
+        for index, result in enumerate(results):
+            row = (x[index % len(x)] if isinstance(x, list | tuple) and x else x for x in args)
+            known = (self._names.get(x) for x in row if isinstance(x, torch.Tensor))
+            name = self._names[result] = next(filter(None, known), "")
+            yield name
+
+
+def _pinned_roots(roots: Sequence[Any]) -> list[Named]:
+    tensors = [root for root in roots if isinstance(root, torch.Tensor)]
+    if len(tensors) == 1 and tensors[0].numel() == 1:
+        return [Named(LOSS, LOSS, _pinned_copy(LOSS, LOSS, tensors[0]).array.reshape(()))]
+    names = unique_names(["root"] * len(tensors))
+    return [_pinned_copy(OUTPUTS, *pair) for pair in zip(names, tensors, strict=True)]
+
+
+def _leaves_under(roots: Sequence[Any]) -> Iterator[Any]:
+    """Depth first, and an operation's first operand first."""
+    seen = set()
+    waiting = [_node_of(root) for root in reversed(roots)]
+    yield from (root for root in roots if _node_of(root) is None)
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            if isinstance(node, torch._C._functions.AccumulateGrad):
+                yield node.variable
+            waiting += [operand for operand, _ in reversed(node.next_functions)]
+
+
+def _node_of(root: Any) -> Any:
+    return root.grad_fn if isinstance(root, torch.Tensor) else root.node
+
+
+def _by_name(tensors: Iterable[Any], names: Names) -> dict[str, Any]:
+    """Each once: the modules' parameters in their own order, and then the rest as given."""
+    rest, numbers = {id(tensor): tensor for tensor in tensors}, count()
+    pairs = [(str(label), rest.pop(id(p))) for label, p in names.parameters() if id(p) in rest]
+    pairs += [(f"leaf{next(numbers)}", tensor) for tensor in rest.values()]
+    return dict(zip(unique_names(name for name, _ in pairs), (t for _, t in pairs), strict=True))
+
+
+def _moments_of(weight: Any, optimizers: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    for optimizer in optimizers:
+        state = optimizer.state.get(weight, {})
+        yield from ((key, value) for key, value in state.items() if _is_binary32(value))
+
+
+def _pinned_copy(kind: str, name: str, tensor: Any) -> Named:
+    if not _is_binary32(tensor) or tensor.layout != torch.strided:
+        raise ArgumentTypeError(f"cannot pin {name}: it is not a dense float32 tensor on the CPU")
+    return Named(kind, name, _copy_of(tensor))
+
+
+def _copy_of(tensor: Any) -> Array:
+    """Never a view, since PyTorch changes its tensors in place."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        return np.array(tensor.numpy(force=True), order="C")
+
+
+def _is_binary32(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype == torch.float32 and value.is_cpu

@@ -3,21 +3,107 @@
 import math
 import os
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from exactgrad.io.text import counted
-from exactgrad.torch_audit import deviation
-from exactgrad.torch_audit.deviation import Deviation
-from exactgrad.torch_audit.findings import Findings, First, Row, Site
+from exactgrad.io.text import counted, table
+from exactgrad.torch_audit.deviation import KINDS, Deviation
+from exactgrad.torch_audit.findings import Findings, FirstDifference, Row, Site
 
 COLUMNS = ("calls", "differ", "median", "largest", "scaled")
 LEGEND = (
     "differ: the share of elements. median, largest: ULP among those; the largest is huge near 0.",
     "scaled: the largest error over the largest magnitude in its tensor; 1 ULP is about 1e-7.",
 )
-TOP_LEVEL = "(top level)"
+_TOP_LEVEL = "(top level)"
+
+_WIDTH = 100
+
+
+def report_lines(findings: Findings, every_row: bool = False) -> Iterator[str]:
+    yield f"audit of {findings.script} on {setting(findings)}"
+    if findings.first:
+        yield from ("", f"first difference: {first_title(findings.first)}")
+        yield from (f"  {line}" for line in table(first_facts(findings.first)))
+    if rows := findings.rows if every_row else findings.differing_rows():
+        yield from _table(rows)
+        yield from ("", *LEGEND)
+    if agreeing := agreeing_operations(findings):
+        yield ""
+        text = f"the same bits in every call: {', '.join(agreeing)}"
+        yield from textwrap.wrap(text, _WIDTH, subsequent_indent="  ")
+    if findings.skipped:
+        yield from ("", "not compared")
+        yield from _skipped(findings)
+    yield ""
+    yield from filter(None, (ending(findings), verdict(findings)))
+
+
+def _table(rows: dict[Site, Row]) -> list[str]:
+    """The headings of the groups stand between rows that are aligned throughout."""
+    lines: list[str | list[str]] = []
+    for phase, groups in grouped(rows).items():
+        lines += ["", [phase, *COLUMNS]]
+        for (operation, cause), members in groups.items():
+            lines.append(f"  {operation}: {cause}")
+            lines += [[f"    {module}", *cells(row)] for module, row in members]
+    aligned = iter(table((x for x in lines if isinstance(x, list)), "<>>>>>", widest=60))
+    return [x if isinstance(x, str) else next(aligned) for x in lines]
+
+
+def _skipped(findings: Findings) -> Iterator[str]:
+    for skipped, calls in sorted(findings.skipped.items()):
+        line = short_line(findings.skipped_at[skipped])
+        where = f"{counted(calls, 'call')}{f' from {line}' if line else ''}"
+        yield f"  {skipped.operation}, {where}: {skipped.kind}; {skipped.reason}"
+
+
+def report_json(findings: Findings) -> dict[str, Any]:
+    error = _problem(findings) if findings.status == "error" else findings.failure
+    return {
+        "status": findings.status,
+        "script": findings.script,
+        "pytorch": findings.pytorch,
+        "ending": findings.ending,
+        "error": error,
+        "steps": findings.steps,
+        "calls": findings.calls,
+        "first": findings.first and _first_json(findings.first),
+        "rows": [site._asdict() | _row_json(row) for site, row in findings.rows.items()],
+        "not_compared": [
+            skipped._asdict() | {"calls": calls, "line": short_line(findings.skipped_at[skipped])}
+            for skipped, calls in sorted(findings.skipped.items())
+        ],
+    }
+
+
+def _first_json(first: FirstDifference) -> dict[str, Any]:
+    return first.place._asdict() | {
+        "operation": first.operation,
+        "line": short_line(first.line),
+        "result": first.output,
+        "shape": list(first.shape),
+        "element": list(first.element),
+        "pytorch_bits": first.encoding.hex(first.theirs),
+        "exactgrad_bits": first.encoding.hex(first.ours),
+        "cause": first.cause._asdict(),
+    }
+
+
+def _row_json(row: Row) -> dict[str, Any]:
+    found = row.deviation
+    return {
+        "calls": row.calls,
+        "elements": found.elements,
+        "differing": found.differing,
+        "share": found.share,
+        "median_ulp": found.median_ulp,
+        "largest_ulp": found.largest_ulp,
+        "scaled_error": found.scaled_error if found.scaled_error < math.inf else None,
+        **{kind: found.kinds[kind] for kind in KINDS},
+        "causes": [cause._asdict() | {"elements": count} for cause, count in row.causes()],
+    }
 
 
 def short_line(line: str | None) -> str | None:
@@ -30,12 +116,12 @@ def setting(findings: Findings) -> str:
     return f"PyTorch {version}, {capability}, {counted(int(threads), 'thread')}"
 
 
-def first_title(first: First) -> str:
+def first_title(first: FirstDifference) -> str:
     step, phase, module = first.place
     return f"step {step:,}, {phase}, {first.operation}{f' in module {module}' if module else ''}"
 
 
-def first_facts(first: First) -> list[tuple[str, str]]:
+def first_facts(first: FirstDifference) -> list[tuple[str, str]]:
     def number(bits: int) -> str:
         return f"{first.encoding.hex(bits)} ({first.encoding.decimal(bits)})"
 
@@ -70,7 +156,7 @@ def _percent(found: Deviation) -> str:
     return "<0.1%" if found.share < 0.001 else f"{min(found.share, 0.999):.1%}"
 
 
-def cause_of(row: Row) -> str:
+def _cause_of(row: Row) -> str:
     """The leading one; the JSON has them all."""
     if not (causes := row.causes()):
         return "the same bits"
@@ -82,8 +168,8 @@ def grouped(rows: dict[Site, Row]) -> dict[str, dict[tuple[str, str], list[tuple
     """Modules and their rows by phase, then by operation and cause, as each first appears."""
     phases: dict[str, dict[tuple[str, str], list[tuple[str, Row]]]] = {}
     for site, row in rows.items():
-        group = phases.setdefault(site.phase, {}).setdefault((site.operation, cause_of(row)), [])
-        group.append((site.module or TOP_LEVEL, row))
+        group = phases.setdefault(site.phase, {}).setdefault((site.operation, _cause_of(row)), [])
+        group.append((site.module or _TOP_LEVEL, row))
     return phases
 
 
@@ -100,7 +186,7 @@ def ending(findings: Findings) -> str | None:
     }.get(findings.ending)
 
 
-def problem(findings: Findings) -> str:
+def _problem(findings: Findings) -> str:
     """Why there is no verdict."""
     if findings.ending == "interrupted":
         return "interrupted"
@@ -118,104 +204,3 @@ def verdict(findings: Findings) -> str:
     if findings.status == "same":
         return f"SAME: {counted(operations, 'operation')}, over {extent}"
     return f"NO VERDICT: no difference in {extent}" if operations else "NOTHING COMPARED"
-
-
-_WIDTH = 100
-_KINDS = (
-    deviation.ZERO_SIGN,
-    deviation.NAN_BITS,
-    deviation.NAN_AND_NUMBER,
-    deviation.FLUSHED,
-    deviation.INTEGERS,
-)
-
-
-def report_lines(findings: Findings, every_row: bool = False) -> Iterator[str]:
-    yield f"audit of {findings.script} on {setting(findings)}"
-    if findings.first:
-        yield from ("", f"first difference: {first_title(findings.first)}")
-        yield from (f"  {name:9}  {text}" for name, text in first_facts(findings.first))
-    rows = findings.rows
-    if not every_row:
-        rows = {
-            site: row for site, row in findings.folded_rows().items() if row.deviation.differing
-        }
-    if rows:
-        yield from _table(rows)
-        yield from ("", *LEGEND)
-    if agreeing := agreeing_operations(findings):
-        yield ""
-        text = f"the same bits in every call: {', '.join(agreeing)}"
-        yield from textwrap.wrap(text, _WIDTH, subsequent_indent="  ")
-    if findings.skipped:
-        yield from ("", "not compared")
-        yield from _skipped(findings)
-    yield ""
-    yield from filter(None, (ending(findings), verdict(findings)))
-
-
-def _table(rows: dict[Site, Row]) -> Iterator[str]:
-    width = 4 + min(max(len(site.module or TOP_LEVEL) for site in rows), 56)
-
-    def line(label: str, cells: Sequence[str]) -> str:
-        return f"{label:{width}}" + "".join(f" {cell:>7}" for cell in cells)
-
-    for phase, groups in grouped(rows).items():
-        yield from ("", line(phase, COLUMNS))
-        for (operation, cause), members in groups.items():
-            yield f"  {operation}: {cause}"
-            yield from (line(f"    {module}", cells(row)) for module, row in members)
-
-
-def _skipped(findings: Findings) -> Iterator[str]:
-    for skipped, calls in sorted(findings.skipped.items()):
-        line = short_line(findings.skipped_at[skipped])
-        where = f"{counted(calls, 'call')}{f' from {line}' if line else ''}"
-        yield f"  {skipped.operation}, {where}: {skipped.kind}; {skipped.reason}"
-
-
-def report_json(findings: Findings) -> dict[str, Any]:
-    error = problem(findings) if findings.status == "error" else findings.failure
-    return {
-        "status": findings.status,
-        "script": findings.script,
-        "pytorch": findings.pytorch,
-        "ending": findings.ending,
-        "error": error,
-        "steps": findings.steps,
-        "calls": findings.calls,
-        "first": findings.first and _first_json(findings.first),
-        "rows": [site._asdict() | _row_json(row) for site, row in findings.rows.items()],
-        "not_compared": [
-            skipped._asdict() | {"calls": calls, "line": short_line(findings.skipped_at[skipped])}
-            for skipped, calls in sorted(findings.skipped.items())
-        ],
-    }
-
-
-def _first_json(first: First) -> dict[str, Any]:
-    return first.place._asdict() | {
-        "operation": first.operation,
-        "line": short_line(first.line),
-        "result": first.output,
-        "shape": list(first.shape),
-        "element": list(first.element),
-        "pytorch_bits": first.encoding.hex(first.theirs),
-        "exactgrad_bits": first.encoding.hex(first.ours),
-        "cause": first.cause._asdict(),
-    }
-
-
-def _row_json(row: Row) -> dict[str, Any]:
-    found = row.deviation
-    return {
-        "calls": row.calls,
-        "elements": found.elements,
-        "differing": found.differing,
-        "share": found.share,
-        "median_ulp": found.median_ulp,
-        "largest_ulp": found.largest_ulp,
-        "scaled_error": found.scaled_error if found.scaled_error < math.inf else None,
-        **{kind: found.kinds[kind] for kind in _KINDS},
-        "causes": [cause._asdict() | {"elements": count} for cause, count in row.causes()],
-    }

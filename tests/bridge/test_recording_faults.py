@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from support.goldens import exactgrad, plant_fault
+from support.spots import spoil
 
 SCRIPT = """\
 import sys
@@ -62,3 +63,21 @@ def test_a_fault_is_traced(tmp_path, monkeypatch, step, kernel, phase, module, o
     assert (element["expected"], element["actual"]) == (f"{right:08X}", f"{wrong:08X}")
     assert difference["notes"][-1].endswith("the fault is in numpy")
     assert load_file("bad")[name].view(np.uint32).flat[-1] == wrong
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected"),
+    [("matmul", {"op": "addmm", "phase": "forward", "module": "0"}), ("argmax", {"op": "argmax"})],
+)
+def test_a_spot_check_names_the_operation(tmp_path, monkeypatch, kernel, expected):
+    monkeypatch.chdir(tmp_path)
+    Path("script.py").write_text(SCRIPT.replace("loss * 2", "torch.ones(4).argmax()"))
+    spoil(monkeypatch, kernel)
+    record = ["record", "--torch", "script.py", "--golden=run.json", "--backend=numpy"]
+    assert exactgrad(*record).exit_code == 0
+
+    result = exactgrad("verify", *RUN, "--spot-check", 1, "--json")
+
+    assert result.exit_code == 1, result.output
+    first = json.loads(result.stdout)["results"][0]["spot_check"]["mismatches"][0]
+    assert first.items() >= expected.items()

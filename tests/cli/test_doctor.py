@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from exactgrad import doctor
-from exactgrad import doctor as contrast
 from exactgrad.backends import threads
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.backends.selection import BACKEND_NAMES
@@ -120,4 +119,4 @@ def test_the_contrast_counts_exactly_what_is_planted(monkeypatch):
         return y
 
     monkeypatch.setattr(np, "exp", exp)
-    assert contrast.contrast("numpy")["exp"] == (2000, 2, 3)
+    assert doctor.contrast("numpy")["exp"] == (2000, 2, 3)

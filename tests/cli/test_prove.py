@@ -13,7 +13,6 @@ from exactgrad.backends import numpy as numpy_backend
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.backends.threads import get_num_threads
 from exactgrad.prove import oracle, runner, sums, sweeps
-from exactgrad.prove import sweeps as pins
 from exactgrad_cli.prove import prove as command
 from support.goldens import assert_refused, exactgrad
 
@@ -204,8 +203,8 @@ def test_a_certificate_that_was_edited_is_refused_and_one_saved_another_way_is_n
 
 def test_a_damaged_pin_is_no_counterexample(folder, monkeypatch):
     copy = folder / "abs.json"
-    shutil.copy(pins.path_of("abs"), copy)
-    copy.write_text(copy.read_text().replace(pins.read_pins("abs")["05"], "0" * 64))
-    monkeypatch.setattr(pins, "path_of", lambda name: copy)
+    shutil.copy(sweeps.path_of("abs"), copy)
+    copy.write_text(copy.read_text().replace(sweeps.read_pins("abs")["05"], "0" * 64))
+    monkeypatch.setattr(sweeps, "path_of", lambda name: copy)
     result = prove("abs", "--slices=05")
     assert (result.exit_code, "is damaged" in result.stderr) == (2, True)

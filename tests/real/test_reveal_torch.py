@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from exactgrad.reveal.blackbox import opened
 from exactgrad.reveal.inference import reveal
-from exactgrad.reveal.targets import opened
 
 
 @pytest.mark.parametrize("n", [100, 1003])

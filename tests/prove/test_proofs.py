@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from exactgrad import softfloat as sf
-from exactgrad.prove import arithmetic, oracle, runner
-from exactgrad.prove import sweeps as pins
+from exactgrad.prove import arithmetic, oracle, runner, sweeps
 from exactgrad.prove.certificate import read_certificate
 from exactgrad.prove.proof import QUICK, SLICES
 from exactgrad.prove.sums import LAYOUTS
@@ -70,6 +69,6 @@ def test_the_stored_certificates_cover_everything_and_agree_with_the_pins():
     claims = {name: claim for one in certificates for name, claim in one.claims.items()}
     assert set(claims) == set(runner.NAMES)
     for name in oracle.NAMES:
-        assert claims[name].tally.cases == 2**32
-        digests = {piece: tally.digest for piece, tally in claims[name].done.items()}
-        assert digests == pins.read_pins(name)
+        assert claims[name].total.cases == 2**32
+        digests = {piece: result.digest for piece, result in claims[name].done.items()}
+        assert digests == sweeps.read_pins(name)

@@ -6,12 +6,9 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from exactgrad.reveal import inference
-from exactgrad.reveal import report as describing
-from exactgrad.reveal import report as drawing
+from exactgrad.reveal import inference, report
+from exactgrad.reveal.blackbox import BlackBox, opened
 from exactgrad.reveal.inference import Confirmed, Unconfirmed, reveal
-from exactgrad.reveal.probes import Box
-from exactgrad.reveal.targets import opened
 from support import black_boxes
 
 BOXES = black_boxes.__file__
@@ -80,7 +77,7 @@ def test_fused_lanes_are_told_from_their_tail(order, fused):
     found = revealed("exactgrad.matmul", 37, order)
     assert found.orders == [order]
     assert tree(found.model) == OURS["lanes:8"][1]
-    assert describing.as_data(found.model)["fused"] == fused
+    assert report.as_data(found.model)["fused"] == fused
 
 
 @pytest.mark.parametrize("n", [100, 300])
@@ -120,19 +117,19 @@ def test_the_model_of_numpy_dot_predicts_fresh_inputs(n):
     ],
 )
 def test_widths(target, n, expected):
-    assert tuple(describing.summary(revealed(target, n).model).values()) == expected
+    assert tuple(report.summary(revealed(target, n).model).values()) == expected
 
 
 def test_a_chain_too_long_for_its_accumulator_to_count():
     found = revealed("in_half", 2100)
-    assert drawing.draw(found.model) == ["x0 + x1 + … + x2099"]
+    assert report.draw(found.model) == ["x0 + x1 + … + x2099"]
 
 
 def test_fused_lanes_with_a_tail_in_binary64():
     model = revealed("sdot", 15).model
     assert tree(model) == chain([*slots(12, 4), 12, 13, 14])
-    assert describing.as_data(model)["fused"] == list(range(4, 12))
-    assert describing.accumulators(model) == {"binary32": 11, "binary64": 3}
+    assert report.as_data(model)["fused"] == list(range(4, 12))
+    assert report.accumulators(model) == {"binary32": 11, "binary64": 3}
 
 
 @pytest.mark.parametrize("target", ["one_swap", "one_fused"])
@@ -140,13 +137,13 @@ def test_a_near_miss_is_no_match_even_if_no_random_input_shows_it(target, monkey
     def ones(box, scale):
         return [(np.ones(box.n, np.float32),) * (1 + box.is_dot)]
 
-    monkeypatch.setattr(inference, "trials", ones)
+    monkeypatch.setattr(inference, "_trials", ones)
     assert revealed(target, 9).orders == []
 
 
 def test_only_the_tail_is_fused():
     found = revealed("fused_tail", 10)
-    assert describing.as_data(found.model)["fused"] == [8, 9]
+    assert report.as_data(found.model)["fused"] == [8, 9]
     assert found.orders == []
 
 
@@ -172,13 +169,13 @@ def test_what_has_no_model_is_not_confirmed(target, reason):
 
 
 def test_the_replay_refuses_a_model_with_one_wrong_width(monkeypatch):
-    measure = inference.Gauge.model
+    measure = inference._WidthProbe.model
 
     def spoiled(*args):
         model = measure(*args)
         return replace(model, widths=[*model.widths[:-5], 53, *model.widths[-4:]])
 
-    monkeypatch.setattr(inference.Gauge, "model", spoiled)
+    monkeypatch.setattr(inference._WidthProbe, "model", spoiled)
     assert "suggest a tree" in revealed("numpy.sum", 30).reason
 
 
@@ -194,7 +191,9 @@ def random_tree(n):
             values.append(plus(values[a], values[b]))
         return values[-1]
 
-    return Box(lambda x: float(total(x)), False, n), total(range(n), lambda *pair: frozenset(pair))
+    return BlackBox(lambda x: float(total(x)), False, n), total(
+        range(n), lambda *pair: frozenset(pair)
+    )
 
 
 @pytest.mark.parametrize("n", [3, 4, 7, 30, 250])
@@ -203,6 +202,6 @@ def test_any_tree_is_recovered(n):
     found = reveal(box)
     assert isinstance(found, Confirmed)
     assert tree(found.model) == expected
-    lines = drawing.draw(found.model)
+    lines = report.draw(found.model)
     assert lines[-1].startswith("… and more") == (n == 250)
-    assert len(lines) <= drawing.MAX_LINES
+    assert len(lines) <= report.MAX_LINES

@@ -11,10 +11,9 @@ from exactgrad.backends.selection import current_backend, use_backend
 from exactgrad.backends.spans import Spans, causal_rows
 from exactgrad.goldens.runs import Computed, run_of
 from exactgrad.recipes.training import TRAIN
-from exactgrad.spotcheck import primitives as formulas
-from exactgrad.spotcheck import primitives as sums
+from exactgrad.spotcheck import primitives
 from exactgrad.spotcheck.checker import SpotChecker
-from exactgrad.spotcheck.plan import Dice, SpotPlan
+from exactgrad.spotcheck.plan import Sampler, SpotPlan
 from exactgrad.spotcheck.report import Coverage
 from support.goldens import TEXT, TINY
 from support.orders import FOREIGN_ORDERS
@@ -116,7 +115,7 @@ def test_a_scatter_is_checked_where_it_adds(numpy_backend):
 
 
 def test_a_long_scan_starts_from_its_own_earlier_result(fast_backend, monkeypatch):
-    monkeypatch.setattr(formulas, "LONGEST_SCAN", 2)
+    monkeypatch.setattr(primitives, "_LONGEST_SCAN", 2)
     report = spot_checked(several_scans, count=5)
     assert report.mismatches == []
     assert report.total.arithmetic_checked <= 2 * report.total.elements_checked == 20
@@ -129,11 +128,11 @@ def long_dot(be, length=140_001):
 
 @pytest.mark.parametrize("order", ["runs", "sequential"])
 def test_a_long_sum_is_checked_in_part(fast_backend, monkeypatch, order):
-    monkeypatch.setattr(sums, "LONGEST_WHOLE_SUM", 512)  # so that there are two levels
+    monkeypatch.setattr(primitives, "_LONGEST_WHOLE_SUM", 512)  # so that there are two levels
     report = spot_checked(long_dot, count=3, order=order)
     assert report.mismatches == []
     assert (report.total.calls_in_part, report.total.elements_checked) == (1, 0)
-    assert 512 < report.total.arithmetic_checked <= 3 * sums.STRETCH
+    assert 512 < report.total.arithmetic_checked <= 3 * primitives._BLOCK
     assert any(line.startswith("in part: 1 call") for line in report.lines())
 
 
@@ -154,10 +153,10 @@ def test_what_is_skipped_is_said(numpy_backend):
 
 
 def test_samples_are_distinct_even_and_fixed_by_the_seed():
-    samples = [Dice(seed, "a call").sample(3, 10) for seed in range(1000)]
+    samples = [Sampler(seed, "a call").sample(3, 10) for seed in range(1000)]
     assert all(len(set(sample)) == 3 for sample in samples)
     assert all(240 < count < 360 for count in np.bincount(np.ravel(samples), minlength=10))
-    assert Dice(7, "a call").sample(3, 10**12) == [262436095370, 487667871715, 633379021310]
+    assert Sampler(7, "a call").sample(3, 10**12) == [262436095370, 487667871715, 633379021310]
 
 
 def test_the_seed_chooses_the_elements(numpy_backend, monkeypatch):
@@ -180,7 +179,7 @@ def test_backends_are_checked_alike(fast_backend):
     assert coverage() == expected
 
 
-def test_the_reports_of_stretches_merge_into_that_of_the_whole(numpy_backend, monkeypatch):
+def test_the_reports_of_step_ranges_merge_into_that_of_the_whole(numpy_backend, monkeypatch):
     def report(first, last):
         def run(on_step):
             for call in islice(CALLS.values(), first - 1, last):

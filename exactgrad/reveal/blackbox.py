@@ -1,31 +1,63 @@
-"""The function that a name such as `numpy.sum` or `file.py:function` stands for."""
+"""A function known only by its results, under a name such as `numpy.sum` or `file.py:function`."""
 
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import exactgrad as eg
 from exactgrad.backends.arrays import Array
 from exactgrad.errors import ArgumentError, MissingDependencyError
-from exactgrad.goldens.scripts import ScriptError, script_function
-from exactgrad.goldens.scripts import script_of as script_of
-from exactgrad.reveal.probes import Box, check_terms
+from exactgrad.goldens.scripts import ScriptError, script_function, script_of
 
 _FORMS = "as in numpy.sum or file.py:function"
 _NICKNAMES = {"np": "numpy", "eg": "exactgrad"}
 
+_MIN_TERMS, _MAX_TERMS = 3, 1 << 16
+_ALIGNMENT = 64
+
+# The terms of a sum, or the two factors of a dot product's terms.
+Inputs: TypeAlias = tuple[Array, ...]
+
+
+class BlackBox:
+    def __init__(self, function: Callable[..., float], is_dot: bool, n: int) -> None:
+        _check_terms(n)
+        self.is_dot, self.n, self.calls = is_dot, n, 0
+        self.kind = "dot product" if is_dot else "sum"
+        self._function = function
+        self._ones = np.ones(n, np.float32)
+        self._arguments = [_aligned(n) for _ in range(1 + is_dot)]
+
+    def __call__(self, inputs: Inputs) -> float:
+        # Copies, because the function may overwrite its arguments.
+        for argument, values in zip(self._arguments, inputs, strict=True):
+            argument[:] = values
+        self.calls += 1
+        return self._function(*self._arguments)
+
+    def total(self, terms: Array) -> float:
+        return self((terms, self._ones) if self.is_dot else (terms,))
+
+    def sparse(self, terms: Mapping[int, float], factors: Mapping[int, float] = {}) -> float:
+        """Every other term is 0, and every other factor 1."""
+        a, b = np.zeros(self.n, np.float32), self._ones.copy()
+        for array, values in ((a, terms), (b, factors)):
+            for index, value in values.items():
+                array[index] = value
+        return self((a, b) if self.is_dot else (a,))
+
 
 @contextmanager
-def opened(target: str, n: int, order: str | None = None) -> Iterator[Box]:
+def opened(target: str, n: int, order: str | None = None) -> Iterator[BlackBox]:
     """`order` is for whatever the function computes with exactgrad."""
-    check_terms(n)
+    _check_terms(n)
     path, package = script_of(target), target.replace(":", ".").partition(".")[0]
     if order is not None and path is None and package != "exactgrad":
         raise ArgumentError(f"an order is for exactgrad's own sums; it cannot change {target}")
@@ -74,7 +106,7 @@ def _box(
     n: int,
     convert: Callable[[Array], Any],
     describe: Callable[[BaseException], str],
-) -> Box:
+) -> BlackBox:
     def call(*arrays: Array) -> float:
         try:
             result = function(*map(convert, arrays))
@@ -84,7 +116,7 @@ def _box(
 
     if not callable(function):
         raise ArgumentError(f"{target} is not a function")
-    return Box(call, _takes_two(target, function, call, n), n)
+    return BlackBox(call, _takes_two(target, function, call, n), n)
 
 
 def _takes_two(target: str, function: Any, call: Callable[..., float], n: int) -> bool:
@@ -126,3 +158,15 @@ def _number(target: str, result: Any) -> float:
         return float(result)
     except OverflowError:
         raise ArgumentError(f"{target} returned a number too large for a float") from None
+
+
+def _check_terms(n: int) -> None:
+    if not _MIN_TERMS <= n <= _MAX_TERMS:
+        raise ArgumentError(f"the number of terms must be from {_MIN_TERMS} to {_MAX_TERMS:,}")
+
+
+def _aligned(n: int) -> Array:
+    """Some kernels add in another order when an array starts at another address."""
+    room = np.zeros(n + _ALIGNMENT, np.float32)
+    first = -room.ctypes.data % _ALIGNMENT // room.itemsize
+    return room[first : first + n]
