@@ -231,8 +231,9 @@ def pass_on(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
 
 def made_unknown_floats(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> bool:
     """Only its result shows that an unknown operation on integers computes in floats."""
-    made_floats = any(_is_float(x.dtype) and not x.is_meta for x in tensors_in([result]))
-    return made_floats and not _is_exact(operator, args, kwargs)
+    if _is_exact(operator, args, kwargs):
+        return False
+    return any(_is_float(x.dtype) and not x.is_meta for x in tensors_in([result]))
 
 
 def _check_conversion(source: torch.Tensor, dtype: torch.dtype) -> None:

@@ -101,7 +101,7 @@ def test_every_way_to_the_same_gradients_pins_the_same_step(sweep):
 
 
 @pytest.mark.parametrize("reentrant", [True, False])
-def test_a_checkpoint_keeps_the_names_of_modules_and_a_leaf_that_only_it_sees(reentrant):
+def test_activation_checkpointing_keeps_module_names_and_a_leaf_that_only_it_sees(reentrant):
     golden = pinned(
         f"{MODEL}w = torch.ones(2, requires_grad=True)\n"
         f"y = checkpoint(lambda h: model[1](h) * w, model[0](x), use_reentrant={reentrant})\n"
