@@ -53,8 +53,8 @@ def generate(
     """
     from exactgrad.goldens.pretrained import PretrainedModel
     from exactgrad.models.sampling import default_temperature
-    from exactgrad.recipes import generating
-    from exactgrad.recipes.examples import example_of, spell_ids
+    from exactgrad.recipes import pretrained
+    from exactgrad.recipes.datasets import example_of, spell_ids
     from exactgrad_cli.pinning import PinnedRun, example_from
 
     if (prompt is None) == (ids is None):
@@ -68,7 +68,7 @@ def generate(
         raise click.UsageError("the prompt is empty, and the model has no token to start from")
     given = {name: value for name, value in sampling.items() if value is not None}
     given.setdefault("temperature", str(default_temperature(*sampling.values())))
-    settings = generating.GenerateSettings(
+    settings = pretrained.GenerateSettings(
         spell_ids(lead), spell_ids(stop), max_new_tokens, **given
     )
     if len(lead) > context:
@@ -76,9 +76,9 @@ def generate(
     printer = _Printer(model, prompt, lead)
     try:
         golden = run.compute(
-            generating.GENERATE,
+            pretrained.GENERATE,
             settings,
-            lambda net: generating.generate(settings, net, [example_of(lead)], printer.add),
+            lambda net: pretrained.generate(settings, net, [example_of(lead)], printer.add),
         )
     finally:
         printer.finish()
@@ -101,7 +101,7 @@ class _Printer:
     """Shows the prompt with the first token, so that an error before it stands alone."""
 
     def __init__(self, model: PretrainedModel, prompt: str | None, lead: Sequence[int]) -> None:
-        from exactgrad.models.tokenizing import TextStream
+        from exactgrad.models.tokenizer import TextStream
 
         self.ids: list[int] = []
         self.pieces: list[str] = []

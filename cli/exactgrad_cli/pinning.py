@@ -12,7 +12,7 @@ from exactgrad.goldens.record import record
 from exactgrad.goldens.runs import run_of
 from exactgrad.models import LanguageModel
 from exactgrad.recipes.base import ModelRecipe, Step
-from exactgrad.recipes.examples import Example, check_range, example_of, parse_ids
+from exactgrad.recipes.datasets import Example, check_range, example_of, parse_ids
 
 
 def example_from(model: PretrainedModel, text: str | None, ids: str | None) -> Example:

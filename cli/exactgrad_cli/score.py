@@ -61,8 +61,8 @@ def score(
     """
     from exactgrad.goldens.pretrained import MAX_SPELLED_IDS, TOKENS, PretrainedModel, tokens_pin
     from exactgrad.io.text import counted
-    from exactgrad.recipes import scoring
-    from exactgrad.recipes.examples import spell
+    from exactgrad.recipes import pretrained
+    from exactgrad.recipes.datasets import spell
     from exactgrad_cli.pinning import PinnedRun, example_from
 
     if [text, path, ids].count(None) != 2:
@@ -79,16 +79,18 @@ def score(
     if context is None:
         context = max(2, model.config.max_position_embeddings)
     stride = context // 2 if stride is None else stride
-    settings = scoring.ScoreSettings(context, stride, grads, spell(examples) if is_spelled else "")
-    windows = scoring.windows_of(examples, settings)
+    settings = pretrained.ScoreSettings(
+        context, stride, grads, spell(examples) if is_spelled else ""
+    )
+    windows = pretrained.windows_of(examples, settings)
     with bar(len(windows), wanted=len(windows) > 1) as draw:
         golden = run.compute(
-            scoring.SCORE,
+            pretrained.SCORE,
             settings,
-            lambda net: scoring.score(settings, net, examples, lambda n: draw("scoring", n, "")),
+            lambda net: pretrained.score(settings, net, examples, lambda n: draw("scoring", n, "")),
             {} if is_spelled else {TOKENS: tokens_pin(examples)},
         )
-    targets = sum(map(scoring.count_targets, windows))
+    targets = sum(map(pretrained.count_targets, windows))
     pieces = f"{counted(len(examples), 'sequence')} and {counted(len(windows), 'window')}"
     report_line(f"scored {targets:,} of {counted(tokens, 'token')} in {pieces} with {backend}")
     results = _report(golden.entries[0])

@@ -13,9 +13,9 @@ from exactgrad.goldens.pretrained import TEXT, TOKENS, PretrainedModel, model_he
 from exactgrad.goldens.runs import recipe_header
 from exactgrad.io.files import PathLike, read_bytes, write_atomically
 from exactgrad.models.sources import is_safetensors
-from exactgrad.models.tokenizing import MAX_TOKENIZER_BYTES, TextStream
-from exactgrad.recipes.examples import example_of
-from exactgrad.recipes.finetuning import FINETUNE, FinetuneSettings, finetuning
+from exactgrad.models.tokenizer import MAX_TOKENIZER_BYTES, TextStream
+from exactgrad.recipes.datasets import example_of
+from exactgrad.recipes.pretrained import FINETUNE, FinetuneSettings, finetuning
 from exactgrad.recipes.training import TRAIN, TextTraining, Training, TrainSettings
 
 _TOKENIZER_FILE = "tokenizer.json"

@@ -9,7 +9,7 @@ from exactgrad.backends.arrays import Indices
 from exactgrad.backends.selection import current_backend, use_order
 from exactgrad.cluster.jobs import Job, Shared
 from exactgrad.models.causal import LanguageModel
-from exactgrad.recipes.micro_batches import Contribution, contribution
+from exactgrad.recipes.steps import Contribution, contribution
 
 if TYPE_CHECKING:
     from exactgrad.cluster.pool import Cluster

@@ -19,11 +19,10 @@ from exactgrad.io.files import PathLike, read_bytes
 from exactgrad.io.text import counted
 from exactgrad.models.causal import Config
 from exactgrad.models.sources import Source, locate, read_config
-from exactgrad.models.tokenizing import Tokenizer, load_tokenizer
+from exactgrad.models.tokenizer import Tokenizer, load_tokenizer
 from exactgrad.recipes.base import ModelRecipe
-from exactgrad.recipes.datasets import Dataset
-from exactgrad.recipes.examples import Example, example_of, packed, unspell
-from exactgrad.recipes.finetuning import FINETUNE, finetuning
+from exactgrad.recipes.datasets import Dataset, Example, example_of, packed, unspell
+from exactgrad.recipes.pretrained import FINETUNE, finetuning
 from exactgrad.recipes.settings import settings_to_json
 
 ROLE_PREFIX = "model."

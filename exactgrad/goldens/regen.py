@@ -18,7 +18,7 @@ from exactgrad.io.documents import MAX_DOCUMENT_BYTES
 from exactgrad.io.files import read_bytes
 from exactgrad.io.text import counted
 from exactgrad.recipes.base import Bundled, Large
-from exactgrad.recipes.examples import unspell
+from exactgrad.recipes.datasets import unspell
 
 
 @dataclass

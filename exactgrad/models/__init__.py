@@ -3,9 +3,8 @@
 from exactgrad.models.causal import LanguageModel
 from exactgrad.models.gpt2 import GPT2, GPT2Config
 from exactgrad.models.llama import Llama, Llama3Scaling, LlamaConfig
-from exactgrad.models.loading import load
 from exactgrad.models.sampling import generate
-from exactgrad.models.saving import save
+from exactgrad.models.storage import load, save
 
 __all__ = [
     "GPT2",

@@ -61,7 +61,7 @@ class LanguageModel(nn.Module):
     config: Config
     lm_head: nn.Module
     _decoder_name: str  # of the module that turns (ids, placement) into the head's input
-    _stored_names: Mapping[str, str] = {}  # where a checkpoint's names are not the usual ones
+    _stored_names: Mapping[str, str] = {}  # where the files' names are not the usual ones
 
     def forward(
         self, ids: Any, attention_mask: Any = None, cache: nn.KVCache | None = None

@@ -15,7 +15,7 @@ from exactgrad.backends.formula import Formula, Scalar, fma, select
 from exactgrad.backends.reference import power_of
 from exactgrad.backends.selection import current_backend
 from exactgrad.prove.proof import QUICK, Proof, Result, check_elementwise
-from exactgrad.recipes.samples import EDGES, Samples
+from exactgrad.recipes.case import EDGES, Samples
 from exactgrad.tensors import Tensor, array_of, wrap
 
 _ONE = 1 << 23  # the hidden bit

@@ -19,7 +19,7 @@ from exactgrad.backends.selection import current_backend, use_backend, use_order
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.threads import using_threads
 from exactgrad.prove.proof import QUICK, Proof, Result, require_same
-from exactgrad.recipes.samples import Samples
+from exactgrad.recipes.case import Samples
 
 NAMES = ("sum", "dot", "matmul")
 

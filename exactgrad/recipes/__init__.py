@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from exactgrad.recipes import cases, foreign, runs
-from exactgrad.recipes import pretrained as checkpoints
+from exactgrad.recipes import foreign, operations, pretrained, runs
 from exactgrad.recipes.base import Bundled, Large, ModelRecipe, Recipe, Step
 
 __all__ = ["BUNDLED", "RECIPES", "Bundled", "Recipe", "Step"]
 
 RECIPES: dict[str, Recipe[Any]] = {
-    r.name: r for r in (*cases.RECIPES, *runs.RECIPES, *foreign.RECIPES)
+    r.name: r for r in (*operations.RECIPES, *runs.RECIPES, *foreign.RECIPES)
 }
-BUNDLED: dict[str, Bundled] = {b.name: b for b in (*cases.BUNDLED, *runs.BUNDLED, *foreign.BUNDLED)}
-# These need a checkpoint, so they stand apart from what runs anywhere.
-MODEL_RECIPES: dict[str, ModelRecipe[Any]] = {r.name: r for r in checkpoints.RECIPES}
-LARGE: dict[str, Large] = {item.name: item for item in checkpoints.LARGE}
+BUNDLED: dict[str, Bundled] = {
+    b.name: b for b in (*operations.BUNDLED, *runs.BUNDLED, *foreign.BUNDLED)
+}
+# These need a pretrained model, so they stand apart from what runs anywhere.
+MODEL_RECIPES: dict[str, ModelRecipe[Any]] = {r.name: r for r in pretrained.RECIPES}
+LARGE: dict[str, Large] = {item.name: item for item in pretrained.LARGE}

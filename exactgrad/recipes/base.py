@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from exactgrad.models.causal import LanguageModel
-from exactgrad.recipes.examples import Example
+from exactgrad.recipes.datasets import Example
 from exactgrad.tensors import Tensor
 
 Settings = TypeVar("Settings")
@@ -53,7 +53,7 @@ class Bundled:
 
 @dataclass(frozen=True)
 class ModelRecipe(Generic[Settings]):
-    """A recipe that runs a checkpoint on examples. It may end before `count_steps` are taken."""
+    """A recipe that runs a pretrained model on examples. It may end before `count_steps`."""
 
     name: str
     version: int

@@ -9,11 +9,9 @@ from exactgrad.backends.arrays import Shape
 from exactgrad.backends.selection import use_order
 from exactgrad.foreign.llama import weight_shapes
 from exactgrad.recipes.base import Bundled, Recipe, Step
-from exactgrad.recipes.cases import CaseSettings
-from exactgrad.recipes.samples import Flavour, Samples
+from exactgrad.recipes.case import Flavour, Samples
+from exactgrad.recipes.operations import CaseSettings
 from exactgrad.tensors import Tensor
-
-__all__ = ["BUNDLED", "RECIPES"]
 
 # Draws its operands, and gives its outputs and gradients.
 Results: TypeAlias = tuple[Mapping[str, Tensor], Mapping[str, Tensor]]

@@ -17,7 +17,6 @@ from exactgrad.models.causal import LanguageModel
 from exactgrad.optim import AdamW, WarmupCosine
 from exactgrad.random import Generator
 from exactgrad.recipes.base import Recipe, Step
-from exactgrad.recipes.micro_batches import MAX_MICRO_BATCHES, Spread, mean_of, one_by_one
 from exactgrad.recipes.settings import (
     MAX_SEED,
     MAX_STEPS,
@@ -26,7 +25,7 @@ from exactgrad.recipes.settings import (
     require_types,
     require_within,
 )
-from exactgrad.recipes.stepping import update
+from exactgrad.recipes.steps import MAX_MICRO_BATCHES, Spread, mean_of, one_by_one, update
 from exactgrad.shapes import whole_number
 from exactgrad.tape import no_grad
 from exactgrad.tensors import Tensor, array_of

@@ -11,9 +11,9 @@ from exactgrad.goldens import bundled
 from exactgrad.goldens import pretrained as model_runs
 from exactgrad.goldens.chain import digest_of
 from exactgrad.goldens.format import read_golden
-from exactgrad.recipes import LARGE, generating
+from exactgrad.recipes import LARGE, pretrained
 from exactgrad.recipes.base import Large
-from exactgrad.recipes.scoring import SCORE, ScoreSettings
+from exactgrad.recipes.pretrained import SCORE, ScoreSettings
 from support.goldens import assert_refused, exactgrad
 from support.tiny_models import save_tokenizer, tiny_model
 
@@ -106,7 +106,7 @@ def test_generate_stops_at_the_end_token_and_that_verifies():
 
 def test_generated_text_cannot_drive_the_terminal(monkeypatch):
     written = [(byte, eg.tensor([0])) for byte in "\x1b[2Jé\u200d\r\n\x9b[red]\r".encode()]
-    monkeypatch.setattr(generating, "continuation", lambda *_: written)
+    monkeypatch.setattr(pretrained, "continuation", lambda *_: written)
     output = exactgrad("generate", "bytes.safetensors", "\a").output
     assert output == "\\x07\\x1b[2Jé\u200d\n\\x9b[red]\\r\n"
 
@@ -184,5 +184,5 @@ def test_slips_in_what_is_scored_are_refused(folder, monkeypatch):
     assert_refused(exactgrad("score", "bpe", "--ids=1, ,2"), "missing between two commas")
     (folder / "records.txt").write_text('[{"input_ids": [1, 2], "label": [-100, 2]}]')
     assert_refused(exactgrad("score", "bpe", "--file=records.txt"), 'the key is "labels"')
-    monkeypatch.setattr("exactgrad.recipes.scoring.MAX_ACTIVATIONS", 500)
+    monkeypatch.setattr("exactgrad.recipes.pretrained.MAX_ACTIVATIONS", 500)
     assert_refused(exactgrad("score", "bpe", "--ids=1,2,3"), "lower --context")

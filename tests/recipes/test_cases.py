@@ -7,7 +7,7 @@ import pytest
 
 import exactgrad as eg
 from exactgrad.ops.define import OPERATIONS
-from exactgrad.recipes.cases import BUNDLED, RECIPES, CaseSettings
+from exactgrad.recipes.operations import BUNDLED, RECIPES, CaseSettings
 from support.watching import operations_differentiated
 
 each_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)

@@ -1,9 +1,8 @@
 import pytest
 
 from exactgrad.errors import ExactGradError
-from exactgrad.models.tokenizing import ByteTokenizer
-from exactgrad.recipes.datasets import Dataset
-from exactgrad.recipes.examples import packed, spell, unspell
+from exactgrad.models.tokenizer import ByteTokenizer
+from exactgrad.recipes.datasets import Dataset, packed, spell, unspell
 
 LINES = '{"text": "é\u2028"}\n{"ids": [1, 2, 3], "labels": [-100, 2, 3]}\n'
 SPELLED = "195 169 226 128 168; 1 2 3 / -100 2 3"

@@ -7,7 +7,7 @@ import exactgrad as eg
 from exactgrad.goldens.format import golden_bytes
 from exactgrad.goldens.record import record
 from exactgrad.goldens.runs import recipe_header, run_of
-from exactgrad.recipes.micro_batches import contribution
+from exactgrad.recipes.steps import contribution
 from exactgrad.recipes.training import TRAIN, TextTraining
 from support.goldens import HEADER, TEXT, TINY
 

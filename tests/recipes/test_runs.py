@@ -8,7 +8,7 @@ import pytest
 
 import exactgrad as eg
 from exactgrad.random import Generator
-from exactgrad.recipes import BUNDLED, affine, classifier, runs
+from exactgrad.recipes import BUNDLED, runs
 from support.floats import assert_same_bits
 
 
@@ -24,20 +24,20 @@ def steps_of(bundled):
 
 def test_the_perceptron_recovers_the_map():
     settings = BUNDLED["mlp-affine"].settings
-    model = affine.perceptron(settings)
-    list(affine.fit(model, settings))
+    model = runs.perceptron(settings)
+    list(runs.fit_affine(model, settings))
     x = Generator(99).uniform((200, 3), -1, 1).numpy()
-    expected = x @ np.array(affine.MATRIX, float).T + np.array(affine.OFFSET, float)
+    expected = x @ np.array(runs.MATRIX, float).T + np.array(runs.OFFSET, float)
     assert np.abs(model(x).numpy() - expected).mean() < 0.01
 
 
 def test_the_classifier_finds_the_marker_but_only_with_fnet(monkeypatch):
     settings = BUNDLED["fnet-classifier"].settings
-    ids, classes = classifier.examples(Generator(99), 200, settings.length)
+    ids, classes = runs.ring_examples(Generator(99), 200, settings.length)
 
     def accuracy():
-        model = classifier.Classifier(settings)
-        list(classifier.fit(model, settings))
+        model = runs.Classifier(settings)
+        list(runs.fit_classifier(model, settings))
         return np.mean(model(ids).numpy().argmax(-1) == classes)
 
     assert accuracy() == 1

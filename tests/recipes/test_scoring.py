@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import exactgrad as eg
-from exactgrad.recipes.examples import example_of
-from exactgrad.recipes.scoring import ScoreSettings, score, windows_of
+from exactgrad.recipes.datasets import example_of
+from exactgrad.recipes.pretrained import ScoreSettings, score, windows_of
 from support.tiny_models import tiny_model
 
 

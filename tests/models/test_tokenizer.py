@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from exactgrad.errors import ExactGradError, MissingDependencyError
-from exactgrad.models.tokenizing import TextStream, load_tokenizer
+from exactgrad.models.tokenizer import TextStream, load_tokenizer
 from support.tiny_models import save_tokenizer
 
 

@@ -1,4 +1,7 @@
-"""A step of several batches. Each is computed by itself, so it matters neither where nor when."""
+"""A training step: the gradients of its micro-batches, and the update that follows them.
+
+Each micro-batch is computed by itself, so it matters neither where nor when.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -7,7 +10,29 @@ from exactgrad.backends.arrays import Indices
 from exactgrad.backends.formula import Formula, Scalar
 from exactgrad.backends.selection import current_backend
 from exactgrad.models.causal import LanguageModel
+from exactgrad.nn import Module
+from exactgrad.optim import Optimizer, clip_grad_norm_
+from exactgrad.recipes.base import Step
 from exactgrad.tensors import Tensor, TensorLike, array_of, wrap
+
+
+def descend(model: Module, optimizer: Optimizer, loss: Tensor, clip: str | None = None) -> Step:
+    """Take one step down `loss`."""
+    optimizer.zero_grad()
+    loss.backward()
+    return update(model, optimizer, loss, clip)
+
+
+def update(model: Module, optimizer: Optimizer, loss: Tensor, clip: str | None) -> Step:
+    """Follow the parameters' gradients, which are reported as they were before clipping."""
+    parameters = dict(model.named_parameters())
+    gradients = {name: parameter.grad for name, parameter in parameters.items()}
+    outputs = {} if clip is None else {"grad_norm": clip_grad_norm_(parameters.values(), clip)}
+    optimizer.step()
+    weights = {name: parameter.detach() for name, parameter in parameters.items()}
+    state = weights | optimizer.named_state()
+    return Step(loss.detach(), outputs=outputs, gradients=gradients, state=state)
+
 
 MAX_MICRO_BATCHES = 4096
 

@@ -1,4 +1,4 @@
-"""Text to ids and back: by a checkpoint's tokenizer.json, or byte by byte if it has none."""
+"""Text to ids and back: by a model's tokenizer.json, or byte by byte if it has none."""
 
 import json
 import os

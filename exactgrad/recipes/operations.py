@@ -1,14 +1,23 @@
-"""The cases that the reference pins. Released lists never change: start a new one instead."""
+"""The goldens that pin each operation, forward and backward, as lists of named cases.
 
-from collections.abc import Callable, Iterator
+A released list never changes: start a new one instead.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from exactgrad import ops
+from exactgrad.backends.arrays import Bits
+from exactgrad.backends.selection import use_order
+from exactgrad.errors import ArgumentError
+from exactgrad.recipes.base import Bundled, Recipe, Step
 from exactgrad.recipes.case import (
     Case,
     Draw,
+    Samples,
     case,
     edges,
     edges_across,
@@ -204,3 +213,198 @@ def long_sum_cases() -> Iterator[list[Case]]:
 def _reusing_both(a: Tensor, b: Tensor) -> Tensor:
     """The later products give a and b a gradient first, so the long sums start from it."""
     return a @ b + (b @ b.T).sum() * (a.T @ a).sum()
+
+
+_REPEATS = (2, -1, 0, 2, -4, 3, 2)
+_IMAGES = (2, 2, 5, 7)
+# Each format's fraction bits, then the binades in which it underflows and overflows.
+_FORMATS = {
+    "binary16": (10, (-27, -12), (14, 17)),
+    "bfloat16": (7, (-127, -125), (126, 128)),
+    "tf32": (10, (-127, -125), (126, 128)),
+    "fp8_e4m3": (3, (-12, -4), (7, 9)),
+    "fp8_e5m2": (2, (-19, -12), (14, 17)),
+}
+
+
+def update_cases() -> Iterator[list[Case]]:
+    for name in ("index_add", "index_copy"):
+        update = partial(_updated, getattr(ops, name))
+        yield in_all_flavours(name, partial(update, 0), x=(4, 3), source=(7, 3))
+        yield case(f"{name}, last axis", partial(update, -1), x=(2, 3, 4), source=(2, 3, 7))
+
+
+def _updated(update: Callable[..., Tensor], dim: int, x: Tensor, source: Tensor) -> Tensor:
+    return update(x, dim, _REPEATS, source)
+
+
+def ranking_cases() -> Iterator[list[Case]]:
+    yield case("topk", lambda x: x.topk(4, 1).values, x=(2, 9, 3))
+    yield case("topk, edges", lambda x: x.topk(12).values, x=edges)
+    yield case("topk, lowest edges", lambda x: x.topk(12, largest=False).values, x=edges)
+    yield case("topk, ties", lambda x: x.topk(3).values, x=edges_down)
+    yield case("argmax", lambda x: x[x.argmax(0), np.arange(6)], x=(9, 6))
+    yield case("argmax, ties", lambda x: x[np.arange(len(x)), x.argmax(1)], x=edges_down)
+
+
+def image_cases() -> Iterator[list[Case]]:
+    for mode, stride in (("valid", (1, 2)), ("ignore_borders", (3, 3)), ("wrap_centered", (2, 3))):
+        yield case(
+            f"patches, {mode}", partial(ops.patches, size=3, stride=stride, mode=mode), x=_IMAGES
+        )
+    padded = partial(ops.conv2d, stride=(2, 1), padding=1)
+    yield in_all_flavours("conv2d", padded, x=(2, 2, 4, 3), weight=(4, 2, 2, 2), bias=(4,))
+    grouped = partial(ops.conv2d, padding="same", dilation=(1, 2), groups=2)
+    yield case("conv2d, grouped", grouped, x=(4, 3, 4), weight=(4, 2, 2, 2))
+    yield case("conv2d, many inputs", ops.conv2d, x=(1, 30, 3, 4), weight=(2, 30, 3, 3))
+    yield case("conv2d, many places", ops.conv2d, x=(2, 1, 13, 13), weight=(1, 1, 2, 2), bias=(1,))
+    window = {"kernel_size": 3, "stride": 2, "padding": 1}
+    for name in ("max_pool2d", "avg_pool2d"):
+        yield in_all_flavours(name, partial(getattr(ops, name), **window), x=_IMAGES)
+    yield case("max_pool2d, ties", partial(ops.max_pool2d, **window), x=edges_across)
+    uncounted = partial(ops.avg_pool2d, count_include_pad=False, **window)
+    yield case("avg_pool2d, not counting padding", uncounted, x=_IMAGES)
+
+
+def narrow_cases() -> Iterator[list[Case]]:
+    for name, (fraction_bits, small, large) in _FORMATS.items():
+        rounding = partial(ops.round_to, format=name)
+        yield case(f"{name}, ties", rounding, x=partial(_near_ties, fraction_bits))
+        yield case(f"{name}, edges", rounding, x=edges)
+        yield case(f"{name}, large", rounding, x=sized((40,), *large))
+        yield case(f"{name}, small", rounding, x=sized((40,), *small))
+        yield case(
+            f"{name}, flushed", partial(rounding, flush_to_zero=True), x=sized((40,), *small)
+        )
+
+
+def _near_ties(fraction_bits: int, samples: Samples) -> Bits:
+    """Numbers halfway between two of the format's, each with its binary32 neighbours."""
+    half = 1 << (22 - fraction_bits)
+    floors = samples.ordinary((12, 1)) & ~np.uint32(2 * half - 1)
+    return np.asarray(floors + np.array([half - 1, half, half + 1], np.uint32))
+
+
+_OTHER_ORDERS = ("pairwise", "exact", "lanes:4", "lanes:4:fma", "warp:4", "strided:3")
+_PRODUCT, _KEYS = {"a": (6, 11), "b": (11, 5)}, (1, 1, 7, 5)
+_ORDER_CASES = (
+    Case("sum", partial(ops.sum, dim=-1), {"x": (4, 301)}),
+    Case("broadcast", ops.mul, {"a": (13, 3), "b": (3,)}),
+    Case("matmul", ops.matmul, _PRODUCT),
+    Case("matmul, subnormal", ops.matmul, _PRODUCT, "subnormal", "a"),
+    Case("matmul, non-finite", ops.matmul, _PRODUCT, "non-finite", "b"),
+    Case("matmul, reused", lambda x: x @ x, {"x": (6, 6)}),
+    Case("attention", ops.attention, {"q": (1, 2, 6, 5), "k": _KEYS, "v": _KEYS}),
+)
+
+
+def _under(order: str, function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    with use_order(order):
+        return function(*operands)
+
+
+def order_cases() -> Iterator[list[Case]]:
+    for order in _OTHER_ORDERS:
+        yield [
+            replace(
+                case, name=f"{order}: {case.name}", function=partial(_under, order, case.function)
+            )
+            for case in _ORDER_CASES
+        ]
+
+
+_WIDE = (131, 523)
+# More than 256 runs, so that the runs' totals are themselves summed in runs.
+_VERY_LONG = 66_001
+
+
+def ragged_cases() -> Iterator[list[Case]]:
+    for name in ("relu", "sigmoid", "silu", "exp", "sin", "cos", "tanh", "erf"):
+        yield case(name, getattr(ops, name), x=sized((67, 131), -12, 7))
+    for name in ("sqrt", "log"):
+        yield case(name, getattr(ops, name), x=positive((67, 131), -127, 128))
+    yield case("pow", ops.pow, a=positive((67, 131), -9, 9), b=(67, 131))
+    yield case("arithmetic", lambda x, w, b: (x * w - b) / w, x=_WIDE, w=(523,), b=(131, 1))
+    yield [Case("mul, subnormal", ops.mul, {"a": _WIDE, "b": _WIDE}, "subnormal", "a")]
+    yield case("max", partial(ops.max, dim=-1), x=_WIDE)
+    yield case("embedding", lambda w: ops.embedding(w, np.arange(700) * 5 % 37), w=(41, 67))
+    yield case("rope", ops.rope, x=(3, 67, 34))
+    yield case("fnet", ops.fnet, x=(2, 64, 32))
+    yield case("fnet, other sizes", ops.fnet, x=(2, 37, 70))
+
+
+def ragged_sum_cases() -> Iterator[list[Case]]:
+    yield case("sum, very long", ops.sum, x=(_VERY_LONG,))
+    yield case("sum, rows", partial(ops.sum, dim=1), x=_WIDE)
+    yield case("mean, columns", partial(ops.mean, dim=0), x=_WIDE[::-1])
+    yield case("matmul, very long", ops.matmul, a=(2, _VERY_LONG), b=(_VERY_LONG, 3))
+    yield case("matmul", ops.matmul, a=(263, 515), b=(515, 131))
+    yield case("matmul, batched", ops.matmul, a=(5, 13, 65), b=(5, 65, 17))
+    yield case("matmul, reused weight", lambda x, w: (x @ w) @ w, x=(3, 101, 79), w=(79, 79))
+    operands = {"a": (19, 259), "b": (259, 67)}
+    yield [Case("matmul, subnormal", ops.matmul, operands, "subnormal", "a")]
+    yield [Case("matmul, non-finite", ops.matmul, operands, "non-finite", "b")]
+    yield case("matmul_nt", ops.matmul_nt, a=(67, 129), b=(321, 129))
+    yield case("matmul_nt, one row", ops.matmul_nt, a=(1, 523), b=_WIDE)
+    yield case("matvec", ops.matvec, w=_WIDE, x=(523,))
+    yield case("softmax", ops.softmax, x=_WIDE)
+    yield case("causal softmax", partial(ops.softmax, causal=True), x=(261, 277))
+    q, kv = (1, 4, 135, 17), (1, 2, 261, 17)
+    yield case("attention", ops.attention, q=q, k=kv, v=kv)
+    heads = {"q": (2, 4, 35, 9), "k": (2, 2, 35, 9), "v": (2, 2, 35, 9)}
+    yield [Case("attention, non-finite", ops.attention, heads, "non-finite", "g")]
+    yield case("rmsnorm", ops.rmsnorm, x=_WIDE)
+    yield case("ssm", ops.ssm, a=sized((67,), -2, 0), x=(3, 101, 67))
+    yield case("mse", ops.mse, p=_WIDE, t=_WIDE)
+    t = positive((19, 523), -12, -7)
+    yield case("soft_cross_entropy", ops.soft_cross_entropy, x=(19, 523), t=t)
+    ids = np.where(np.arange(301) % 11 == 0, -100, np.arange(301) * 7 % 259)
+    yield case("cross_entropy", lambda x: ops.cross_entropy(x, ids), x=(301, 259))
+
+
+@dataclass(frozen=True)
+class CaseSettings:
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if type(self.seed) is not int or not 0 <= self.seed < 1 << 64:
+            raise ArgumentError(f"the seed must be from 0 to 2**64 - 1, not {self.seed!r}")
+
+
+def _recipe(name: str, *families: Callable[[], Iterator[list[Case]]]) -> Recipe[CaseSettings]:
+    def cases() -> list[Case]:
+        return [case for family in families for group in family() for case in group]
+
+    def run(settings: CaseSettings, inputs: Mapping[str, bytes]) -> Iterator[Step]:
+        return (case.run(settings.seed) for case in cases())
+
+    return Recipe(name, 1, CaseSettings, run, lambda settings: len(cases()))
+
+
+_ELEMENTWISE = _recipe("ops-elementwise", elementwise_cases)
+_LINEAR = _recipe("ops-linear", product_cases, movement_cases)
+_ROWS = _recipe("ops-rows", row_cases)
+_MIXERS = _recipe("ops-mixers", mixer_cases)
+_GPT2 = _recipe("ops-gpt2", gpt2_cases)
+_LONG_SUMS = _recipe("ops-long-sums", long_sum_cases)
+_KERNELS = _recipe(
+    "ops-kernels",
+    update_cases,
+    ranking_cases,
+    image_cases,
+    narrow_cases,
+)
+_ORDERS = _recipe("ops-orders", order_cases)
+_RAGGED = _recipe("ops-ragged", ragged_cases)
+_RAGGED_SUMS = _recipe("ops-ragged-sums", ragged_sum_cases)
+
+_SMALL = (_ELEMENTWISE, _LINEAR, _ROWS, _MIXERS, _LONG_SUMS, _GPT2, _KERNELS, _ORDERS)
+_MEDIUM = (_RAGGED, _RAGGED_SUMS)
+
+RECIPES = (*_SMALL, *_MEDIUM)
+BUNDLED = (
+    *(Bundled(recipe.name, "small", recipe, CaseSettings()) for recipe in _SMALL),
+    Bundled("ops-long-sums-sequential", "small", _LONG_SUMS, CaseSettings(), "sequential"),
+    *(Bundled(recipe.name, "medium", recipe, CaseSettings()) for recipe in _MEDIUM),
+    Bundled("ops-ragged-sums-sequential", "medium", _RAGGED_SUMS, CaseSettings(), "sequential"),
+)
