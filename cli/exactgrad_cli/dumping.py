@@ -5,7 +5,7 @@ from typing import Any
 
 from exactgrad.checkpoints.step_ranges import StepRange
 from exactgrad.errors import ArgumentError
-from exactgrad.goldens.dumps import require_safetensors, write_dump
+from exactgrad.goldens.dumps import write_dump
 from exactgrad.goldens.subjects import Subject
 from exactgrad.goldens.verify import Verdict
 from exactgrad.io.files import PathLike, check_writable
@@ -23,7 +23,6 @@ class Dump:
         stretch: StepRange,
         keep: Sequence[PathLike],
     ) -> None:
-        require_safetensors()
         check_writable(path, keep)
         if step and len(subjects) != 1:
             raise ArgumentError("--dump-step needs exactly one golden")

@@ -194,13 +194,11 @@ def _check_outputs(
     plot: str | None,
     extra_files: Sequence[str],
 ) -> None:
-    from exactgrad.goldens.dumps import require_safetensors
     from exactgrad.goldens.golden import GOLDEN
     from exactgrad.io.files import check_writable
 
     paths = [path for path in (golden_path, plot) if path is not None]
     if out is not None:
-        require_safetensors()
         paths += _made_by_saving(out, extra_files)
     for index, path in enumerate(paths):
         check_writable(path, keep=[*inputs, *paths[:index]])

@@ -1,28 +1,29 @@
-"""The folder of one run's snapshots: finding them, telling whose they are, and saving durably."""
+"""The folder of one run's checkpoints: finding them, telling whose they are, and saving durably."""
 
-import json
 import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from exactgrad.checkpoints.format import (
-    MAX_SNAPSHOT_BYTES,
+    MAX_CHECKPOINT_BYTES,
     Checkpoint,
     DamagedCheckpointError,
     checkpoint_bytes,
     read_checkpoint,
 )
 from exactgrad.errors import FileError
-from exactgrad.goldens.golden import Header
+from exactgrad.goldens.golden import Header, header_changes
 from exactgrad.goldens.pretrained import ROLE_PREFIX
 from exactgrad.io.documents import excerpt
 from exactgrad.io.files import PathLike, read_bytes, write_atomically
+from exactgrad.io.text import decode
 from exactgrad.recipes.settings import with_implied
 
-_SNAPSHOT_NAME = re.compile(r"step-(?!0{8})([0-9]{8})\.safetensors")
+_CHECKPOINT_NAME = re.compile(r"step-(?!0{8})([0-9]{8})\.safetensors")
 
 
 def folder_beside(path: PathLike) -> Path:
@@ -44,26 +45,27 @@ class CheckpointFolder:
         """Those that have a file, in order."""
         with self._reporting("read"):
             names = os.listdir(self.path) if self.path.exists() else []
-        return sorted(int(found[1]) for found in map(_SNAPSHOT_NAME.fullmatch, names) if found)
+        return sorted(int(found[1]) for found in map(_CHECKPOINT_NAME.fullmatch, names) if found)
 
     def require_spared(self, output: PathLike) -> None:
-        """Refuse an output that would take the place of a snapshot or of the history."""
+        """Refuse an output that would take the place of a checkpoint or of the history."""
         folder, name = os.path.split(os.path.realpath(output))
-        is_ours = name == self.history_path.name or _SNAPSHOT_NAME.fullmatch(name)
+        is_ours = name == self.history_path.name or _CHECKPOINT_NAME.fullmatch(name)
         if is_ours and folder == os.path.realpath(self.path):
             raise FileError(f"cannot write {os.fspath(output)}: that name is for the checkpoints")
 
     def read(self, step: int, header: Header) -> Checkpoint:
-        snapshot = read_checkpoint(path := self.path_of(step))
-        require_same_run(snapshot.header, header, f"the checkpoint {path}")
-        if snapshot.step != step:
-            raise DamagedCheckpointError(f"the checkpoint {path} is that of step {snapshot.step:,}")
-        return snapshot
+        checkpoint = read_checkpoint(path := self.path_of(step))
+        require_same_run(checkpoint.header, header, f"the checkpoint {path}")
+        if checkpoint.step != step:
+            raise DamagedCheckpointError(
+                f"the checkpoint {path} is that of step {checkpoint.step:,}"
+            )
+        return checkpoint
 
     def read_history(self) -> bytes:
         """As it was written, whatever a copy in text mode or an editor has made of it."""
-        data = self._stored_history()
-        text = data.decode(json.detect_encoding(data), "replace").lstrip("\ufeff").rstrip("\x1a")
+        text = decode(self._stored_history(), "replace")
         lines = (line.strip() for line in text.encode().splitlines())
         return b"".join(line + b"\n" for line in lines if line)
 
@@ -87,7 +89,7 @@ class CheckpointFolder:
             yield
 
     def clear_scraps(self) -> None:
-        """Of saves that were killed half way. Each may be as large as a snapshot."""
+        """Of saves that were killed half way. Each may be as large as a checkpoint."""
         if not self.steps():
             with self._reporting("write to"):
                 os.truncate(self.history_path, 0)
@@ -95,19 +97,19 @@ class CheckpointFolder:
             with suppress(OSError):
                 scrap.unlink()
 
-    def save(self, snapshot: Checkpoint, news: bytes) -> None:
-        """`news` end the snapshot's history. They reach the disk first, since it needs them."""
+    def save(self, checkpoint: Checkpoint, news: bytes) -> None:
+        """`news` end the checkpoint's history. They reach the disk first, since it needs them."""
         with self._reporting("write to"), open(self.history_path, "r+b") as file:
             # Nothing is cut off: whatever lies further on, this run would write again.
-            file.seek(snapshot.history.size - len(news))
+            file.seek(checkpoint.history.size - len(news))
             file.write(news)
             file.flush()
             os.fsync(file.fileno())
-        write_atomically(self.path_of(snapshot.step), checkpoint_bytes(snapshot))
+        write_atomically(self.path_of(checkpoint.step), checkpoint_bytes(checkpoint))
         _sync_folder(self.path)
 
     def _stored_history(self) -> bytes:
-        return read_bytes(self.history_path, MAX_SNAPSHOT_BYTES, "checkpoints' history")
+        return read_bytes(self.history_path, MAX_CHECKPOINT_BYTES, "checkpoints' history")
 
     def _lock_history(self) -> None:
         with self._reporting("write to"):
@@ -132,24 +134,21 @@ def require_same_run(saved: Header, header: Header, what: str) -> None:
 
 
 def _changes(saved: Header, header: Header) -> Iterator[str]:
-    old, new = (
-        {"recipe": h.recipe, "recipe version": h.recipe_version, "order": h.order}
-        | with_implied(h.settings)
-        for h in (saved, header)
-    )
-    is_comparable = saved.recipe == header.recipe
-    for key in old | new if is_comparable else ["recipe"]:
-        if old.get(key) != new.get(key):
-            values = f"{excerpt(old.get(key))}, not {excerpt(new.get(key))}"
-            yield f"it has {key.replace('_', '-')} {values}"
-    roles = {r for r in {*saved.data, *header.data} if saved.data.get(r) != header.data.get(r)}
-    if is_comparable and roles:
-        if any(role.startswith(ROLE_PREFIX) for role in roles):
-            yield "it began with another model"
-        if "text" in roles:
-            yield "it has another text"
-        elif any(not role.startswith(ROLE_PREFIX) for role in roles):
-            yield "it has another tokenizer"
+    before, after = (replace(h, settings=with_implied(h.settings)) for h in (saved, header))
+    changes = header_changes(before, after)
+    roles = set()
+    for what, old, new in changes if saved.recipe == header.recipe else changes[:1]:
+        if what.startswith("data."):
+            roles.add(what.removeprefix("data.").rpartition(".")[0])
+        else:
+            name = what.replace("_", "-" if "." in what else " ").removeprefix("settings.")
+            yield f"it has {name} {excerpt(old)}, not {excerpt(new)}"
+    if any(role.startswith(ROLE_PREFIX) for role in roles):
+        yield "it began with another model"
+    if "text" in roles:
+        yield "it has another text"
+    elif any(not role.startswith(ROLE_PREFIX) for role in roles):
+        yield "it has another tokenizer"
 
 
 def _sync_folder(path: Path) -> None:

@@ -1,13 +1,8 @@
-"""A training run's state after a step, as a file. The format is frozen: docs/checkpoints.md.
-
-Users call it a checkpoint. Here that word is taken by a pretrained model's files.
-"""
+"""A training run's state after a step, as a file. The format is frozen: docs/checkpoints.md."""
 
 import hashlib
-import io
 import json
 import os
-import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,13 +18,12 @@ from exactgrad.goldens.format import header_fields, take_header, take_shape
 from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE, Header
 from exactgrad.io.documents import Fields, Format
 from exactgrad.io.files import PathLike, read_bytes
+from exactgrad.io.safetensors import header_bytes, metadata_of, serialize
 
-SNAPSHOT = Format("checkpoint", version=1)
-MAX_SNAPSHOT_BYTES = 1 << 38
+CHECKPOINT = Format("checkpoint", version=1)
+MAX_CHECKPOINT_BYTES = 1 << 38
 
 _LEAD = ("previous", LOSS, OUTPUTS, GRADIENTS)
-_LENGTH = struct.Struct("<Q")
-_MAX_INDEX_BYTES = 100_000_000  # safetensors' own limit
 
 
 class DamagedCheckpointError(FileError):
@@ -62,33 +56,28 @@ class Checkpoint:
         return Link(self.step, digest_of_group([*self.lead, state]))
 
 
-def checkpoint_of(header: Header, seen: StepRecord, history: Prefix) -> Checkpoint:
-    state = {name: array for kind, name, array in seen.tensors if kind == STATE}
-    return Checkpoint(header, seen.entry.step, seen.chained[:-1], state, history)
+def checkpoint_of(header: Header, record: StepRecord, history: Prefix) -> Checkpoint:
+    state = {name: array for kind, name, array in record.tensors if kind == STATE}
+    return Checkpoint(header, record.entry.step, record.chained[:-1], state, history)
 
 
-def checkpoint_bytes(snapshot: Checkpoint) -> bytes:
-    """A safetensors file, laid out here so that no library's version can move a byte."""
-    shapes = {name: array.shape for name, array in snapshot.state.items()}
+def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
+    shapes = {name: array.shape for name, array in checkpoint.state.items()}
     description = {
-        **SNAPSHOT.heading(),
-        **header_fields(snapshot.header),
-        "step": snapshot.step,
-        **dict(zip(_LEAD, snapshot.lead, strict=True)),
-        "digest": snapshot.link.digest,
-        "history_bytes": snapshot.history.size,
-        "history_sha256": snapshot.history.sha256,
+        **CHECKPOINT.heading(),
+        **header_fields(checkpoint.header),
+        "step": checkpoint.step,
+        **dict(zip(_LEAD, checkpoint.lead, strict=True)),
+        "digest": checkpoint.link.digest,
+        "history_bytes": checkpoint.history.size,
+        "history_sha256": checkpoint.history.sha256,
         STATE: [{"name": name, "shape": list(shape)} for name, shape in shapes.items()],
     }
-    file = io.BytesIO()
-    file.write(_index(compact_json(description), shapes))
-    for array in snapshot.state.values():
-        file.write(canonical_bits(array).astype("<u4", copy=False).tobytes())
-    return file.getvalue()
+    return serialize(checkpoint.state, _metadata(compact_json(description)), canonical_bits)
 
 
 def read_checkpoint(path: PathLike) -> Checkpoint:
-    return parse_checkpoint(read_bytes(path, MAX_SNAPSHOT_BYTES, "checkpoint"), os.fspath(path))
+    return parse_checkpoint(read_bytes(path, MAX_CHECKPOINT_BYTES, "checkpoint"), os.fspath(path))
 
 
 def parse_checkpoint(data: bytes, name: str) -> Checkpoint:
@@ -98,8 +87,10 @@ def parse_checkpoint(data: bytes, name: str) -> Checkpoint:
     description = _description(data)
     if description is None:
         raise damage("its description is cut short or changed")
-    snapshot, shapes, digest = SNAPSHOT.parse(description.encode(), name, _described)
-    index = _index(description, shapes)
+    checkpoint, shapes, digest = CHECKPOINT.parse(
+        description.encode(errors="replace"), name, _described
+    )
+    index = header_bytes(shapes, _metadata(description))
     if not data.startswith(index):
         raise damage("its list of tensors has changed")
     if len(data) != (size := len(index) + 4 * sum(map(prod, shapes.values()))):
@@ -109,37 +100,26 @@ def parse_checkpoint(data: bytes, name: str) -> Checkpoint:
         bits = np.frombuffer(data, "<u4", prod(shape), offset)
         state[key] = bits.astype(np.uint32).view(np.float32).reshape(shape)
         offset += bits.nbytes
-    snapshot = replace(snapshot, state=state)
-    if snapshot.link.digest != digest:
+    checkpoint = replace(checkpoint, state=state)
+    if checkpoint.link.digest != digest:
         raise damage("its tensors contradict its digest")
-    return snapshot
+    return checkpoint
 
 
 def compact_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _index(description: str, shapes: Mapping[str, Shape]) -> bytes:
-    index: dict[str, Any] = {
-        "__metadata__": {"exactgrad": description, "sha256": _sha256(description)}
-    }
-    offset = 0
-    for name, shape in shapes.items():
-        span = [offset, offset := offset + 4 * prod(shape)]
-        index[name] = {"dtype": "F32", "shape": list(shape), "data_offsets": span}
-    text = compact_json(index).encode()
-    text += b" " * (-len(text) % 8)
-    return _LENGTH.pack(len(text)) + text
+def _metadata(description: str) -> dict[str, str]:
+    digest = hashlib.sha256(description.encode(errors="replace")).hexdigest()
+    return {"exactgrad": description, "sha256": digest}
 
 
 def _description(data: bytes) -> str | None:
-    try:
-        length = min(_LENGTH.unpack_from(data)[0], _MAX_INDEX_BYTES)
-        metadata = json.loads(data[_LENGTH.size : _LENGTH.size + length])["__metadata__"]
-        description: str = metadata["exactgrad"]
-        return description if _sha256(description) == metadata["sha256"] else None
-    except (struct.error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
+    match metadata_of(data):
+        case {"exactgrad": str(text), "sha256": digest} if digest == _metadata(text)["sha256"]:
+            return text
+    return None
 
 
 def _described(fields: Fields) -> tuple[Checkpoint, dict[str, Shape], str]:
@@ -153,7 +133,3 @@ def _described(fields: Fields) -> tuple[Checkpoint, dict[str, Shape], str]:
         raise fields.damage(STATE, "must be sorted by name, and have no empty tensor")
     fields.finish()
     return Checkpoint(header, step, lead, {}, history), shapes, digest
-
-
-def _sha256(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()

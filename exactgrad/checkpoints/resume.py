@@ -57,8 +57,8 @@ class History:
         assert entry.loss is not None
         line, is_last = hex_bits(entry.loss), entry.step == self._steps
         if entry.step == 1 or is_last or entry.step % self._stride == 0:
-            is_brief, checkpoint = 1 < entry.step < self._steps, entry.checkpoint
-            kept = replace(entry, is_brief=is_brief, checkpoint=checkpoint if is_last else None)
+            is_brief, digest = 1 < entry.step < self._steps, entry.state_digest
+            kept = replace(entry, is_brief=is_brief, state_digest=digest if is_last else None)
             nodes = {"nodes": [node._asdict() for node in first_nodes]} if first_nodes else {}
             line += f" {compact_json(entry_fields(kept) | nodes)}"
         self._append(f"{line}\n".encode())
@@ -68,6 +68,8 @@ class History:
         try:
             for line in io.BytesIO(text[text.index(b"\n") + 1 :]):
                 self._append(line)
+        except DamageError:
+            raise
         except (ValueError, OverflowError, RecursionError) as error:
             raise DamageError("it has a line that is no step's") from error
 
@@ -89,7 +91,7 @@ def header_in(text: bytes) -> Header | None:
     """Whose history it is, if that can still be read."""
     try:
         return take_header(Fields(json.loads(io.BytesIO(text).readline())))
-    except (DamageError, ValueError, RecursionError):
+    except (ValueError, RecursionError):
         return None
 
 
@@ -106,16 +108,16 @@ class ResumableRecorder:
         self._saved_bytes = 0
 
     def resume(self, warn: Callable[[str], None]) -> None:
-        """From the newest sound snapshot, if there is one. `warn` hears of each damaged one."""
+        """From the newest sound checkpoint, if there is one. `warn` hears of each damaged one."""
         steps, text = self._folder.steps(), self._folder.read_history()
         for step in reversed(steps):
             try:
-                snapshot = self._folder.read(step, self._header)
-                self._restore(snapshot, text[: snapshot.history.size])
+                checkpoint = self._folder.read(step, self._header)
+                self._restore(checkpoint, text[: checkpoint.history.size])
             except DamagedCheckpointError as error:
                 warn(str(error))
             else:
-                self._folder.adopt_history(text, snapshot.history.size)
+                self._folder.adopt_history(text, checkpoint.history.size)
                 return
         if steps and (owner := header_in(text)):
             require_same_run(owner, self._header, f"the folder {self._folder.path}")
@@ -144,18 +146,18 @@ class ResumableRecorder:
             raise
         return self.history.golden()
 
-    def _restore(self, snapshot: Checkpoint, text: bytes) -> None:
-        name, path = self._folder.path_of(snapshot.step), self._folder.history_path
+    def _restore(self, checkpoint: Checkpoint, text: bytes) -> None:
+        name, path = self._folder.path_of(checkpoint.step), self._folder.history_path
         if not text:  # more likely left behind in a copy than lost, so do not start afresh
             raise FileError(f"cannot resume from {name}: {path} is missing or empty")
-        if hashlib.sha256(text).hexdigest() != snapshot.history.sha256:
+        if hashlib.sha256(text).hexdigest() != checkpoint.history.sha256:
             raise DamagedCheckpointError(f"the checkpoint {name} needs a damaged part of {path}")
         try:
             self.history.take_over(text)
         except DamageError as error:
             raise FileError(f"cannot resume from {path}: {error}") from None
-        self._training.restore(snapshot.step, {k: wrap(x) for k, x in snapshot.state.items()})
-        self.start, self.saved_step, self._saved_bytes = snapshot.link, snapshot.step, len(text)
+        self._training.restore(checkpoint.step, {k: wrap(x) for k, x in checkpoint.state.items()})
+        self.start, self.saved_step, self._saved_bytes = checkpoint.link, checkpoint.step, len(text)
 
     def _save(self, seen: StepRecord, prefix: Prefix) -> None:
         news = bytes(self.history.text[self._saved_bytes : prefix.size])

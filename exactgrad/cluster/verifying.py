@@ -10,7 +10,7 @@ from exactgrad.backends.arrays import to_host
 from exactgrad.backends.selection import current_backend
 from exactgrad.checkpoints.folder import CheckpointFolder, require_same_run
 from exactgrad.checkpoints.format import (
-    MAX_SNAPSHOT_BYTES,
+    MAX_CHECKPOINT_BYTES,
     DamagedCheckpointError,
     parse_checkpoint,
 )
@@ -106,7 +106,9 @@ class VerifyJobs:
                 if turn < self._turn:
                     break
                 path = str(errand.folder.path_of(stretch.start))
-                saved = read_bytes(path, MAX_SNAPSHOT_BYTES, "checkpoint") if stretch.start else b""
+                saved = (
+                    read_bytes(path, MAX_CHECKPOINT_BYTES, "checkpoint") if stretch.start else b""
+                )
                 self._asked.append((turn, stretch))
                 is_last = stretch.end == errand.span.end
                 yield Job(_verified, (stretch, path, saved, manner, is_last), (parcel,))

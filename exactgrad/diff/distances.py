@@ -26,7 +26,7 @@ def are_comparable(a: Encoding, b: Encoding) -> bool:
 def coarser(a: Encoding, b: Encoding) -> Encoding:
     """The format in which ULPs are counted."""
     if isinstance(a, Float) and isinstance(b, Float):
-        return min(a, b, key=lambda kind: (kind.fraction_bits, kind.name))
+        return min(a, b, key=lambda kind: (kind.format.fraction_bits, kind.name))
     return a
 
 
@@ -74,11 +74,11 @@ def _apart(x: Integers, y: Integers) -> Integers:
 def _nans_differ(coarse: Float, x: Parts, fine: Float, y: Parts) -> Mask:
     """Widening keeps a NaN's sign and fills its payload up with zeros, if both formats have one."""
     differ: Mask = x.negative != y.negative
-    if coarse.variant or fine.variant:
-        return differ & (coarse.variant != "fnuz" and fine.variant != "fnuz")
-    payload = (x.magnitude - coarse.overflow).astype(y.magnitude.dtype)
-    widened = payload << (fine.fraction_bits - coarse.fraction_bits)
-    differ |= widened != y.magnitude - fine.overflow
+    if coarse.format.variant or fine.format.variant:
+        return differ & (coarse.format.variant != "fnuz" and fine.format.variant != "fnuz")
+    payload = (x.magnitude - coarse.format.overflow).astype(y.magnitude.dtype)
+    widened = payload << (fine.format.fraction_bits - coarse.format.fraction_bits)
+    differ |= widened != y.magnitude - fine.format.overflow
     return differ
 
 
@@ -87,16 +87,18 @@ def _rounded(magnitude: Integers, source: Float, target: Float) -> tuple[Integer
     if source.name == target.name:
         return magnitude, np.zeros(len(magnitude), bool)
     significand, exponent = source.unpack(magnitude)
-    quantum = exponent + bit_lengths(significand) - 1 - target.fraction_bits
-    quantum = np.where(magnitude == 0, target.min_quantum, np.maximum(quantum, target.min_quantum))
+    quantum = exponent + bit_lengths(significand) - 1 - target.format.fraction_bits
+    quantum = np.where(
+        magnitude == 0, target.format.min_quantum, np.maximum(quantum, target.format.min_quantum)
+    )
     # Two more bits than the significand has leave less than half a step.
-    dropped = np.clip(quantum - exponent, 0, source.fraction_bits + 2)
+    dropped = np.clip(quantum - exponent, 0, source.format.fraction_bits + 2)
     kept = significand >> dropped
     twice_rest = (significand - (kept << dropped)) << 1
     rounds_up = twice_rest + (kept & 1) > 1 << dropped
-    kept = (kept << np.clip(exponent - quantum, 0, target.fraction_bits)) + rounds_up
-    result = ((quantum - target.min_quantum) << target.fraction_bits) + kept
-    is_infinite = magnitude == source.overflow
-    overflows = is_infinite | (result >= target.overflow)
-    result[overflows] = target.overflow
-    return result, np.where(is_infinite, bool(target.variant), overflows | (twice_rest != 0))
+    kept = (kept << np.clip(exponent - quantum, 0, target.format.fraction_bits)) + rounds_up
+    result = ((quantum - target.format.min_quantum) << target.format.fraction_bits) + kept
+    is_infinite = magnitude == source.format.overflow
+    overflows = is_infinite | (result >= target.format.overflow)
+    result[overflows] = target.format.overflow
+    return result, np.where(is_infinite, bool(target.format.variant), overflows | (twice_rest != 0))

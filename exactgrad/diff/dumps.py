@@ -10,7 +10,7 @@ from exactgrad.diff.encodings import Float
 from exactgrad.diff.statistics import Statistics, UlpTally
 from exactgrad.diff.stored import Dump, StoredTensor, blocks
 from exactgrad.errors import ArgumentError, FileError
-from exactgrad.io.options import shown
+from exactgrad.io.documents import shown
 
 CHUNK = 1 << 18  # elements
 SAME, WITHIN, DIFFERENT = "same", "within", "different"

@@ -9,12 +9,22 @@ from numpy.typing import NDArray
 
 from exactgrad import softfloat as sf
 from exactgrad.errors import ArgumentError
+from exactgrad.softfloat.formats import (
+    BFLOAT16,
+    BINARY16,
+    BINARY32,
+    BINARY64,
+    FP8_E4M3,
+    FP8_E5M2,
+    Format,
+)
 
 # Of a numpy integer type, or of Python's own integers where 64 bits are too few.
 Integers: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _LOW_63 = (1 << 63) - 1
+_EXTENDED = Format(15, 63)  # x87's, without its explicit leading bit
 
 
 class Parts(NamedTuple):
@@ -45,34 +55,22 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Float(Encoding):
-    exponent_bits: int
-    fraction_bits: int
-    # ml_dtypes' suffixes. "fn": no infinity, and all ones is NaN. "fnuz": none, and −0 is NaN.
-    variant: str = ""
-
-    @property
-    def min_quantum(self) -> int:
-        bias = (1 << (self.exponent_bits - 1)) - (self.variant != "fnuz")
-        return 1 - bias - self.fraction_bits
-
-    @property
-    def overflow(self) -> int:
-        """The magnitude after the largest finite one: that of infinity, if there is one."""
-        unused = {"": 1 << self.fraction_bits, "fn": 1, "fnuz": 0}[self.variant]
-        return (1 << (self.exponent_bits + self.fraction_bits)) - unused
+    format: Format
 
     def parts(self, bits: Integers) -> Parts:
         words = bits if self.size > 8 else bits.astype(np.uint64).view(np.int64)
-        magnitude = words & ((1 << (self.exponent_bits + self.fraction_bits)) - 1)
+        magnitude = words & (self.format.sign_bit - 1)
         negative = words != magnitude
-        if self.variant == "fnuz":
+        if self.format.variant == "fnuz":
             return Parts(negative, magnitude, negative & (magnitude == 0))
-        return Parts(negative, magnitude, magnitude >= self.overflow + (not self.variant))
+        return Parts(
+            negative, magnitude, magnitude >= self.format.overflow + (not self.format.variant)
+        )
 
     def unpack(self, magnitude: Integers) -> tuple[Integers, Integers]:
         """Significands and exponents, for the values significand · 2**exponent."""
-        binade = np.maximum((magnitude >> self.fraction_bits) - 1, 0)
-        return magnitude - (binade << self.fraction_bits), binade + self.min_quantum
+        binade = np.maximum((magnitude >> self.format.fraction_bits) - 1, 0)
+        return magnitude - (binade << self.format.fraction_bits), binade + self.format.min_quantum
 
     def bits(self, data: bytes, byte_order: str) -> Integers:
         if self.size <= 8:
@@ -87,10 +85,10 @@ class Float(Encoding):
             return sf.to_decimal(bits)
         negative, magnitude, is_nan = self.parts(np.array([bits], object))
         sign = "-" if negative[0] else ""
-        if is_nan[0] or magnitude[0] == self.overflow:
+        if is_nan[0] or magnitude[0] == self.format.overflow:
             return "nan" if is_nan[0] else f"{sign}inf"
         significand, exponent = (int(part[0]) for part in self.unpack(magnitude))
-        context = Context(2 + (self.fraction_bits + 1) * 302 // 1000, ROUND_HALF_EVEN)
+        context = Context(2 + (self.format.fraction_bits + 1) * 302 // 1000, ROUND_HALF_EVEN)
         value = context.divide(significand << max(exponent, 0), 1 << max(-exponent, 0))
         return f"{sign}{value:g}"
 
@@ -111,26 +109,29 @@ class _X87(Float):
         return super().parts(bits >> 64 << 63 | bits & _LOW_63)
 
 
-FLOAT16, FLOAT32 = Float("float16", 2, 5, 10), Float("float32", 4, 8, 23)
-FLOAT64 = Float("float64", 8, 11, 52)
-LONG_DOUBLES = {"x87": _X87("x87", 16, 15, 63), "binary128": Float("binary128", 16, 15, 112)}
+FLOAT16, FLOAT32 = Float("float16", 2, BINARY16), Float("float32", 4, BINARY32)
+FLOAT64 = Float("float64", 8, BINARY64)
+LONG_DOUBLES = {
+    "x87": _X87("x87", 16, _EXTENDED),
+    "binary128": Float("binary128", 16, Format(15, 112)),
+}
 
 # By numpy's letter and size in bytes. What "f16" means depends on the machine that wrote it.
 NUMPY_TYPES: dict[str, Encoding] = {
     "b1": Encoding("bool", 1),
     **{f"i{size}": Encoding(f"int{8 * size}", size) for size in (1, 2, 4, 8)},
     **{f"u{size}": Encoding(f"uint{8 * size}", size) for size in (1, 2, 4, 8)},
-    **{f"f{kind.size}": kind for kind in (FLOAT16, FLOAT32, FLOAT64, _X87("x87", 12, 15, 63))},
+    **{f"f{kind.size}": kind for kind in (FLOAT16, FLOAT32, FLOAT64, _X87("x87", 12, _EXTENDED))},
 }
 SAFETENSORS_TYPES: dict[str, Encoding] = {
     "BOOL": NUMPY_TYPES["b1"],
     **{f"{c.upper()}{8 * n}": NUMPY_TYPES[f"{c}{n}"] for c in "iu" for n in (1, 2, 4, 8)},
     **{f"F{8 * kind.size}": kind for kind in (FLOAT16, FLOAT32, FLOAT64)},
-    "BF16": Float("bfloat16", 2, 8, 7),
-    "F8_E5M2": Float("float8_e5m2", 1, 5, 2),
-    "F8_E4M3": Float("float8_e4m3fn", 1, 4, 3, "fn"),
-    "F8_E5M2FNUZ": Float("float8_e5m2fnuz", 1, 5, 2, "fnuz"),
-    "F8_E4M3FNUZ": Float("float8_e4m3fnuz", 1, 4, 3, "fnuz"),
+    "BF16": Float("bfloat16", 2, BFLOAT16),
+    "F8_E5M2": Float("float8_e5m2", 1, FP8_E5M2),
+    "F8_E4M3": Float("float8_e4m3fn", 1, FP8_E4M3),
+    "F8_E5M2FNUZ": Float("float8_e5m2fnuz", 1, Format(5, 2, "fnuz")),
+    "F8_E4M3FNUZ": Float("float8_e4m3fnuz", 1, Format(4, 3, "fnuz")),
 }
 
 

@@ -1,8 +1,8 @@
-"""Compares two goldens: what ran, and where the results first part."""
+"""Compares two goldens: what ran, and where the results first differ."""
 
 import json
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from exactgrad.backends.arrays import Shape
 from exactgrad.goldens.differences import (
@@ -13,23 +13,16 @@ from exactgrad.goldens.differences import (
     compare_pinned_nodes,
     is_same_graph,
 )
-from exactgrad.goldens.golden import Entry, Golden, Pin
+from exactgrad.goldens.golden import Change, Entry, Golden, Pin, header_changes
 from exactgrad.goldens.scripts import is_script
 from exactgrad.io.text import counted
 
 _SIDES = Sides("A", "B")
 
 
-class Change(NamedTuple):
-    """One fact of what ran. None stands for one that a golden lacks."""
-
-    what: str
-    a: Any
-    b: Any
-
-    def describe(self) -> str:
-        a, b = ("none" if x is None else json.dumps(x, ensure_ascii=False) for x in self[1:])
-        return f"{self.what}: {a} in A, {b} in B"
+def _describe(change: Change) -> str:
+    a, b = ("none" if x is None else json.dumps(x, ensure_ascii=False) for x in change[1:])
+    return f"{change.what}: {a} in A, {b} in B"
 
 
 @dataclass
@@ -49,7 +42,7 @@ class GoldenDiff:
         return "different" if self.what_ran or self.difference else "same"
 
     def lines(self) -> list[str]:
-        lines = [change.describe() for change in self.what_ran]
+        lines = [_describe(change) for change in self.what_ran]
         lines = ["what ran differs:", *(f"  {line}" for line in lines)] if lines else []
         if self.difference:
             first, *details = self.difference.lines(_SIDES.actual)
@@ -74,9 +67,7 @@ class GoldenDiff:
 
 
 def compare_goldens(a: Golden, b: Golden) -> GoldenDiff:
-    left, right = _facts(a), _facts(b)
-    changes = (Change(key, left.get(key), right.get(key)) for key in left | right)
-    diff = GoldenDiff([change for change in changes if change.a != change.b])
+    diff = GoldenDiff(header_changes(a.header, b.header, (a.steps, b.steps)))
     names_count = not (is_script(a.header) or is_script(b.header))
     theirs = {entry.step: entry for entry in b.entries}
     for entry in a.entries:
@@ -91,19 +82,6 @@ def compare_goldens(a: Golden, b: Golden) -> GoldenDiff:
         diff.notes.append(f"after step {diff.agreed:,} the goldens pin no step in common")
     _add_node(diff, a, b)
     return diff
-
-
-def _facts(golden: Golden) -> dict[str, Any]:
-    header = golden.header
-    return {
-        "recipe": header.recipe,
-        "recipe_version": header.recipe_version,
-        "order": header.order,
-        "steps": golden.steps,
-        **{f"settings.{key}": value for key, value in header.settings.items()},
-        **{f"data.{role}.bytes": file.size for role, file in header.data.items()},
-        **{f"data.{role}.sha256": file.sha256 for role, file in header.data.items()},
-    }
 
 
 def _by_name(diff: GoldenDiff, a: Entry, b: Entry) -> Difference | None:

@@ -1,6 +1,6 @@
 """Tells what a file is by its content, and opens it as a golden or as a dump."""
 
-import ast
+import io
 import os
 import re
 import warnings
@@ -10,6 +10,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
 
 from exactgrad.diff.encodings import (
     LONG_DOUBLES,
@@ -22,22 +25,28 @@ from exactgrad.diff.stored import (
     Dump,
     StoredTensor,
     UncomparedTypeError,
-    blaming,
     check_fit,
-    read_exactly,
+    naming_file,
 )
 from exactgrad.errors import ArgumentError
 from exactgrad.goldens import bundled
 from exactgrad.goldens.format import parse_golden, read_golden
 from exactgrad.goldens.golden import Golden
-from exactgrad.io.documents import MAX_DOCUMENT_BYTES
+from exactgrad.io.documents import MAX_DOCUMENT_BYTES, shown
 from exactgrad.io.files import read_bytes, reading
-from exactgrad.io.options import shown
 from exactgrad.io.safetensors import read_header
 
 MAGIC = b"\x93NUMPY"
 NO_PICKLES = "which could run code and is never loaded; save the tensors as safetensors or .npz"
-_MAX_HEADER_BYTES = 10_000  # as in numpy
+_NPY_OPENING_BYTES = 12 + 10_000  # numpy's limit on a header
+# Version 3 differs from 2 only in the encoding of a structured array's names.
+_NPY_HEADER_READERS: dict[int, Any] = {
+    1: npy.read_array_header_1_0,
+    2: npy.read_array_header_2_0,
+    3: npy.read_array_header_2_0,
+}
+# Another machine's long doubles, and FP8: numpy may know no such float, so it is shown raw bytes.
+_FOREIGN_FLOAT = re.compile(rb"""(?s).{10}[^}]*?descr['"]\s*:\s*['"]([<>|]?)(?=f1[26]?['"])""")
 _ENCRYPTED = 1
 
 
@@ -79,42 +88,38 @@ def _tensor(
 ) -> StoredTensor:
     what = "it" if member is None else shown(member)
     with opener() as file:
-        header, start = _header(file, what), file.tell()
-    match header:
-        case {"descr": descr, "fortran_order": bool(is_fortran), "shape": tuple(shape)} if all(
-            type(size) is int and size >= 0 for size in shape
-        ):
-            encoding = _encoding(descr, what, long_double)
-        case _:
-            raise ArgumentError(f"{what} has a damaged header")
+        opening = file.read(_NPY_OPENING_BYTES)  # numpy would read any length that the file claims
+    if not opening.startswith(MAGIC):
+        raise ArgumentError(f"{what} is not a numpy array")
+    if foreign := _FOREIGN_FLOAT.match(opening):
+        opening = foreign[0] + b"V" + opening[foreign.end() + 1 :]
+    file = io.BytesIO(opening)
+    shape, is_fortran, dtype = _npy_header(file, what)
+    descr = f"{(foreign[1] or b'<').decode()}f{dtype.itemsize}" if foreign else dtype.str
+    if dtype.hasobject:
+        raise UncomparedTypeError(f"{what} is an object array, and so a pickle, {NO_PICKLES}")
+    if dtype.names is not None:
+        raise UncomparedTypeError(f"{what} is a structured array; save each field as an array")
+    encoding, start = _encoding(descr, what, long_double), file.tell()
     check_fit(what, shape, encoding, length - start)
     order = ">" if descr.startswith(">") else "<"
     return StoredTensor(path, encoding, shape, opener, start, order, is_fortran, member is not None)
 
 
-def _header(file: IO[bytes], what: str) -> Any:
-    if file.read(len(MAGIC)) != MAGIC:
-        raise ArgumentError(f"{what} is not a numpy array")
-    version = read_exactly(file, 2)[0]
-    if version not in (1, 2, 3):
-        raise ArgumentError(f"{what} is damaged, or of the unknown .npy version {version}")
-    length = int.from_bytes(read_exactly(file, 2 if version == 1 else 4), "little")
-    if length > _MAX_HEADER_BYTES:
-        raise ArgumentError(f"{what} has a header of over {_MAX_HEADER_BYTES:,} bytes")
-    text = re.sub(r"(?<=\d)L", "", read_exactly(file, length).decode("latin-1"))  # Python 2's 3L
+def _npy_header(file: IO[bytes], what: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        return None
+        read = _NPY_HEADER_READERS[npy.read_magic(file)[0]]
+        with warnings.catch_warnings(action="ignore"):  # about files from Python 2
+            shape, is_fortran, dtype = read(file)
+    except Exception:  # numpy lets through whatever Python's parser raises
+        raise ArgumentError(f"{what} has a truncated or damaged header") from None
+    if not all(type(size) is int and size >= 0 for size in shape):
+        raise ArgumentError(f"{what} has a damaged header")
+    return shape, is_fortran, dtype
 
 
-def _encoding(descr: Any, what: str, long_double: str | None) -> Encoding:
-    if re.search(r"'[<>|=]?O\d*'", repr(descr)):
-        raise UncomparedTypeError(f"{what} is an object array, and so a pickle, {NO_PICKLES}")
-    if not isinstance(descr, str):
-        raise UncomparedTypeError(f"{what} is a structured array; save each field as an array")
-    code = descr.lstrip("<>|")
+def _encoding(descr: str, what: str, long_double: str | None) -> Encoding:
+    code = descr[1:]
     if code == "f16":
         if long_double is None:
             raise ArgumentError(f"{what} holds long doubles; say which kind with --long-double")
@@ -146,7 +151,7 @@ _SIGNS = {
 def opened(path: str, long_double: str | None = None) -> Iterator[Golden | Dump]:
     """`path` may also be a bundled golden's name, or a pipe with a golden in it."""
     with ExitStack() as stack:
-        with blaming(path):
+        with naming_file(path):
             content = _open(path, long_double or native_long_double(), stack)
             if isinstance(content, Dump) and not (content.tensors or content.refused):
                 raise ArgumentError("it holds no tensor, so there is nothing to compare")

@@ -36,7 +36,7 @@ class StoredTensor:
 
     def pieces(self, count: int) -> Iterator[bytes]:
         """The bytes as they lie, `count` elements at a time."""
-        with blaming(self.path), self.open() as file:
+        with naming_file(self.path), self.open() as file:
             if self.is_zipped:  # from Python 3.12 on, seeking can turn the checksum off
                 read_exactly(file, self.start)
             else:
@@ -45,7 +45,7 @@ class StoredTensor:
                 yield read_exactly(file, min(count, self.size - first) * self.encoding.size)
 
     def bits(self, data: bytes) -> Integers:
-        with blaming(self.path):
+        with naming_file(self.path):
             return self.encoding.bits(data, self.byte_order)
 
 
@@ -79,7 +79,7 @@ def check_fit(what: str, shape: Sequence[int], encoding: Encoding, length: int) 
 
 
 @contextmanager
-def blaming(path: str) -> Iterator[None]:
+def naming_file(path: str) -> Iterator[None]:
     """Names the file in whatever goes wrong."""
     try:
         yield
@@ -162,7 +162,7 @@ class _BoxReader:
         strides = [stride * tensor.encoding.size for stride in _strides(shape)]
         offsets = [[i * strides[n] for i in box[n]] for n in range(cut)]
         first, runs = self._start + box[cut].start * strides[cut], []
-        with blaming(tensor.path):
+        with naming_file(tensor.path):
             for terms in product(*offsets):
                 self._file.seek(first + sum(terms))
                 runs.append(read_exactly(self._file, len(box[cut]) * strides[cut]))

@@ -196,7 +196,7 @@ def _entry(step: int, computed: Computed, chain: str) -> tuple[Entry, list[str]]
         name=computed.name,
         loss=next((pin.values[0] for pin in pins if pin.kind == LOSS and pin.values), None),
         pins=[pin for pin in pins if pin.kind != LOSS],
-        checkpoint=groups[STATE],
+        state_digest=groups[STATE],
     )
     return entry, chained
 

@@ -141,8 +141,8 @@ def compare_entries(
     notes = []
     if names_count and expected.name != actual.name:
         notes.append(f"{sides.expected} calls this step {expected.name!r}")
-    if expected.checkpoint and actual.checkpoint not in (None, expected.checkpoint):
-        notes.append("the checkpoint's digest differs")
+    if expected.state_digest and actual.state_digest not in (None, expected.state_digest):
+        notes.append("the state digest differs")
     if expected.digest == actual.digest:
         if not tensors and not notes:
             return None

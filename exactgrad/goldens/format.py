@@ -96,7 +96,7 @@ def take_entry(fields: Fields, earlier: Sequence[Pin]) -> Entry:
         name=fields.take("name", str) if "name" in fields else "",
         loss=_loss(fields) if "loss" in fields or "loss_bits" in fields else None,
         pins=_marked_pins(fields, earlier) if is_brief else _pins(fields),
-        checkpoint=fields.hex("checkpoint", 64) if "checkpoint" in fields else None,
+        state_digest=fields.hex("checkpoint", 64) if "checkpoint" in fields else None,
         is_brief=is_brief,
     )
     if entry.loss is None and not entry.pins:
@@ -198,8 +198,8 @@ def entry_fields(entry: Entry) -> dict[str, Any]:
         fields["name"] = entry.name
     fields |= loss_fields(entry.loss)
     fields["digest"] = entry.digest
-    if entry.checkpoint:
-        fields["checkpoint"] = entry.checkpoint
+    if entry.state_digest:
+        fields["checkpoint"] = entry.state_digest
     if entry.is_brief:
         return fields | {"marks": "".join(pin.digest[:MARK_DIGITS] for pin in entry.pins)}
     for kind in NAMED_KINDS:

@@ -45,7 +45,7 @@ class Entry:
     name: str = ""
     loss: int | None = None
     pins: Sequence[Pin] = ()
-    checkpoint: str | None = None
+    state_digest: str | None = None  # in the file: "checkpoint"
     is_brief: bool = False
 
 
@@ -84,6 +84,32 @@ class Golden:
     @property
     def digest(self) -> str:
         return self.entries[-1].digest
+
+
+class Change(NamedTuple):
+    """One fact of what ran, in two runs. None stands for one that a run lacks."""
+
+    what: str
+    a: Any
+    b: Any
+
+
+def header_changes(a: Header, b: Header, steps: tuple[int, int] = (0, 0)) -> list[Change]:
+    """What differs between two runs. Give their numbers of `steps` if those count."""
+    left, right = (
+        {
+            "recipe": header.recipe,
+            "recipe_version": header.recipe_version,
+            "order": header.order,
+            "steps": count,
+            **{f"settings.{key}": value for key, value in header.settings.items()},
+            **{f"data.{role}.bytes": file.size for role, file in header.data.items()},
+            **{f"data.{role}.sha256": file.sha256 for role, file in header.data.items()},
+        }
+        for header, count in zip((a, b), steps, strict=True)
+    )
+    changes = (Change(key, left.get(key), right.get(key)) for key in left | right)
+    return [change for change in changes if change.a != change.b]
 
 
 def hex_bits(bits: int) -> str:

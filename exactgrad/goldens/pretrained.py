@@ -96,7 +96,7 @@ def _config_pin(path: PathLike) -> DataFile:
     """Of one spelling of the JSON, so that spacing, line ends and the keys' order do not count."""
     data = read_bytes(path, MAX_DOCUMENT_BYTES, "config")
     try:
-        config = json.loads(data.removesuffix(b"\x1a"), parse_float=_exact_number)
+        config = json.loads(data, parse_float=_exact_number)
         return fingerprint(json.dumps(config, sort_keys=True, separators=(",", ":")).encode())
     except (ValueError, ArithmeticError, RecursionError):
         raise FileError(f"the config {os.fspath(path)} is not JSON") from None

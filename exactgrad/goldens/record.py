@@ -71,7 +71,7 @@ class Recorder:
             yield replace(
                 entry,
                 is_brief=layout == earlier and not (is_last or is_cheap or entry.name),
-                checkpoint=entry.checkpoint if is_last and has_state else None,
+                state_digest=entry.state_digest if is_last and has_state else None,
             )
             earlier = layout
 

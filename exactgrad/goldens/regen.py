@@ -9,7 +9,7 @@ from exactgrad.errors import ArgumentError, FileError
 from exactgrad.goldens import bundled
 from exactgrad.goldens.differences import compare_entries
 from exactgrad.goldens.format import golden_bytes, parse_golden, read_golden
-from exactgrad.goldens.golden import Golden, Header
+from exactgrad.goldens.golden import Golden, Header, header_changes
 from exactgrad.goldens.pretrained import PretrainedModel, model_header, model_run
 from exactgrad.goldens.record import Progress, no_progress, record
 from exactgrad.goldens.runs import Run
@@ -94,18 +94,11 @@ def _changes(name: str, new: Golden, data: bytes) -> list[str]:
 
 
 def _header_changes(old: Golden, new: Golden) -> list[str]:
-    before, after = (
-        {
-            "recipe": f"{golden.header.recipe} version {golden.header.recipe_version}",
-            "order": golden.header.order,
-            "steps": golden.steps,
-            **{f"setting {key}": value for key, value in golden.header.settings.items()},
-            **{f"SHA-256 of the {role}": file.sha256 for role, file in golden.header.data.items()},
-        }
-        for golden in (old, new)
-    )
-    keys = [key for key in before | after if before.get(key) != after.get(key)]
-    return [f"{key}: {before.get(key, 'none')} -> {after.get(key, 'none')}" for key in keys]
+    lines = []
+    for what, *values in header_changes(old.header, new.header, (old.steps, new.steps)):
+        before, after = ("none" if value is None else value for value in values)
+        lines.append(f"{what.replace('settings.', 'setting ')}: {before} -> {after}")
+    return lines
 
 
 def _result_changes(old: Golden, new: Golden) -> list[str]:

@@ -1,10 +1,14 @@
-"""Reading safetensors files a piece at a time.
+"""Safetensors files: a length, a JSON header, and the raw values.
 
-The safetensors package maps the whole file and copies each tensor before it can be widened, which
-would count towards the peak memory. The format is a length, a JSON header, and the raw values.
+The reader is ours to save memory: the safetensors package maps the whole file and copies each
+tensor before it can be widened. The writer is ours because it decides bytes: the package writes
+metadata in no fixed order, and a checkpoint's bytes may not depend on its version.
 """
 
+import io
+import json
 import os
+from collections.abc import Callable, Mapping
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactgrad.errors import ArgumentError, FileError
+from exactgrad.io.documents import parse_object, shown
 from exactgrad.io.files import reading
-from exactgrad.io.options import parse_object, shown
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _WORDS: dict[str, np.dtype[Any]] = {
@@ -101,3 +105,38 @@ def _stored(path: Path, name: str, entry: Any, base: int) -> Stored:
             if all(type(size) is int and size >= 0 for size in shape):
                 return Stored(path, name, dtype, tuple(shape), base + start, base + end)
     raise ArgumentError(f"{shown(name)} is not described as a tensor")
+
+
+def metadata_of(data: bytes) -> Any:
+    """Of a file in memory, whose tensors may be damaged. None if it cannot be read."""
+    length = min(int.from_bytes(data[:8], "little"), MAX_HEADER_BYTES)
+    try:
+        return parse_object(data[8 : 8 + length]).get("__metadata__")
+    except ArgumentError:
+        return None
+
+
+def serialize(
+    tensors: Mapping[str, NDArray[Any]],
+    metadata: Mapping[str, str],
+    convert: Callable[[Any], NDArray[Any]] = np.asarray,
+) -> bytes:
+    """Binary32 tensors, sorted by name. `convert` gives each one's values or bits in its turn."""
+    names = sorted(tensors)
+    file = io.BytesIO()
+    file.write(header_bytes({name: tensors[name].shape for name in names}, metadata))
+    for name in names:
+        file.write(convert(tensors[name]).view(np.uint32).astype("<u4", copy=False).tobytes())
+    return file.getvalue()
+
+
+def header_bytes(shapes: Mapping[str, tuple[int, ...]], metadata: Mapping[str, str]) -> bytes:
+    """All that comes before the values of binary32 tensors."""
+    header: dict[str, Any] = {"__metadata__": metadata}
+    offset = 0
+    for name, shape in shapes.items():
+        span = [offset, offset := offset + 4 * prod(shape)]
+        header[name] = {"dtype": "F32", "shape": list(shape), "data_offsets": span}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text

@@ -1,6 +1,14 @@
-"""Text for messages and reports."""
+"""Text: from a file's bytes, and for messages and reports."""
 
+import json
 from collections.abc import Iterable, Sequence
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, or what a byte order mark names. JSON needs none of this: `json.loads` takes bytes."""
+    encoding = json.detect_encoding(data)
+    # An explicit byte order means a guess from zero bytes, which would make text of binary files.
+    return data.decode("utf-8" if encoding.endswith(("-le", "-be")) else encoding, errors)
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from exactgrad.backends.arrays import nearest_float
 from exactgrad.errors import ArgumentError
-from exactgrad.io.options import Options, shown
+from exactgrad.io.documents import Fields, shown
 from exactgrad.models.gpt2 import GPT2Config
 from exactgrad.models.llama import Llama3Scaling, LlamaConfig
 
@@ -62,14 +62,14 @@ _IGNORED = frozenset(" ".join(_WITHOUT_EFFECT.values()).split())
 
 
 def config_from_json(fields: dict[str, Any]) -> LlamaConfig | GPT2Config:
-    kind = Options(fields).take("model_type", str)
+    kind = Fields(fields).take("model_type", str)
     if kind not in _ARCHITECTURES:
         raise ArgumentError(
             f"model_type {shown(kind)} is not implemented, only llama, mistral, qwen2 and gpt2"
         )
     # A leading underscore marks transformers' own bookkeeping, such as _name_or_path.
     kept = {k: v for k, v in fields.items() if k not in _IGNORED and not k.startswith("_")}
-    options = Options({**_DEFAULTS[kind], **kept, "model_type": None})
+    options = Fields({**_DEFAULTS[kind], **kept, "model_type": None})
     options.allow("architectures", [], *([name] for name in _ARCHITECTURES[kind]))
     for name in ("add_cross_attention", "is_encoder_decoder"):
         options.allow(name, False)
@@ -80,7 +80,7 @@ def config_from_json(fields: dict[str, Any]) -> LlamaConfig | GPT2Config:
     return config
 
 
-def _llama_config(options: Options, kind: str) -> LlamaConfig:
+def _llama_config(options: Fields, kind: str) -> LlamaConfig:
     mixer = "ssm" if kind == _SSM_TYPE else "attention"
     options.allow("mixer", mixer)
     options.allow("hidden_act", "silu", "swish")
@@ -93,8 +93,9 @@ def _llama_config(options: Options, kind: str) -> LlamaConfig:
     for layer_type in options.take("layer_types", list, []):
         if layer_type != "full_attention":
             raise options.refusal("layer_types", layer_type)
+    sizes: dict[str, Any] = {name: options.take(name, int) for name in _LLAMA_SIZES.split()}
     return LlamaConfig(
-        **{name: options.take(name, int) for name in _LLAMA_SIZES.split()},
+        **sizes,
         num_key_value_heads=options.take("num_key_value_heads", int, None),
         max_position_embeddings=options.take("max_position_embeddings", int, 2048),
         rms_norm_eps=options.take("rms_norm_eps", float, _LLAMA_EPS),
@@ -109,12 +110,12 @@ def _llama_config(options: Options, kind: str) -> LlamaConfig:
     )
 
 
-def _rope_settings(options: Options) -> dict[str, Any]:
+def _rope_settings(options: Fields) -> dict[str, Any]:
     """transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`."""
     bases, scalings = {options.take("rope_theta", float, None)}, set()
     for name in ("rope_scaling", "rope_parameters"):
         if fields := options.take(name, dict, None):
-            rope = Options(fields, f"{name}.")
+            rope = Fields(fields, name)
             bases.add(rope.take("rope_theta", float, None))
             scalings.add(_scaling(rope))
     bases.discard(None)
@@ -123,7 +124,7 @@ def _rope_settings(options: Options) -> dict[str, Any]:
     return {"rope_theta": next(iter(bases), 10000.0), "rope_scaling": next(iter(scalings), None)}
 
 
-def _scaling(rope: Options) -> Llama3Scaling | None:
+def _scaling(rope: Fields) -> Llama3Scaling | None:
     kind, scaling = rope.unread.get("rope_type") or rope.unread.get("type"), None
     for name in ("rope_type", "type"):
         rope.allow(name, "llama3" if kind == "llama3" else "default")
@@ -139,7 +140,7 @@ def _scaling(rope: Options) -> Llama3Scaling | None:
     return scaling
 
 
-def _gpt2_config(options: Options) -> GPT2Config:
+def _gpt2_config(options: Fields) -> GPT2Config:
     options.allow("scale_attn_weights", True)
     options.allow("scale_attn_by_inverse_layer_idx", False)
     options.allow("n_special", 0)
@@ -160,14 +161,12 @@ def _gpt2_config(options: Options) -> GPT2Config:
     )
 
 
-def _special_tokens(options: Options) -> dict[str, Any]:
+def _special_tokens(options: Fields) -> dict[str, Any]:
     given = options.unread.pop("eos_token_id", None)
     ends = given if isinstance(given, list) else [] if given is None else [given]
     return {
         "bos_token_id": options.take("bos_token_id", int, None),
-        "eos_token_ids": tuple(
-            Options({"eos_token_id": x}).take("eos_token_id", int) for x in ends
-        ),
+        "eos_token_ids": tuple(Fields({"eos_token_id": x}).take("eos_token_id", int) for x in ends),
     }
 
 

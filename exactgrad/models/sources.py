@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from exactgrad.errors import ArgumentError, ArgumentTypeError, FileError, MissingDependencyError
+from exactgrad.io.documents import Fields, parse_object, shown
 from exactgrad.io.files import PathLike, read_bytes
-from exactgrad.io.options import Options, parse_object, shown
 from exactgrad.io.safetensors import read_header
 from exactgrad.models.configs import config_from_json
 from exactgrad.models.gpt2 import GPT2Config
@@ -90,7 +90,7 @@ def _gather(name: str, find: Callable[[str], Path | None]) -> Source:
 def read_config(path: Path) -> LlamaConfig | GPT2Config:
     try:
         if is_safetensors(path):
-            text = Options(read_header(path)[1]).take("config", str)
+            text = Fields(read_header(path)[1]).take("config", str)
             return config_from_json(parse_object(text.encode(errors="replace")))
         return config_from_json(read_json(path))
     except (ArgumentError, ArgumentTypeError) as error:
@@ -99,7 +99,7 @@ def read_config(path: Path) -> LlamaConfig | GPT2Config:
 
 def _shards(index: Path) -> list[str]:
     try:
-        files = Options(read_json(index)).take("weight_map", dict).values()
+        files = Fields(read_json(index)).take("weight_map", dict).values()
         for file in files:
             if not isinstance(file, str) or not _SHARD.fullmatch(file):
                 raise ArgumentError(f"{shown(file)} is no safetensors file in the same folder")

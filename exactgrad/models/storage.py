@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from exactgrad.backends.formula import Formula, Number
-from exactgrad.errors import ArgumentTypeError, FileError, MissingDependencyError
+from exactgrad.errors import ArgumentTypeError, FileError
+from exactgrad.io.documents import shown
 from exactgrad.io.files import PathLike, check_writable, write_atomically
-from exactgrad.io.options import shown
-from exactgrad.io.safetensors import Stored, read_header
+from exactgrad.io.safetensors import Stored, read_header, serialize
 from exactgrad.models.causal import LanguageModel
 from exactgrad.models.configs import config_to_json
 from exactgrad.models.gpt2 import GPT2, GPT2Config
@@ -109,23 +109,15 @@ def save(model: Llama | GPT2, path: PathLike) -> None:
             f"save needs a model of exactgrad.models, not {type(model).__name__}"
         )
     config = json.dumps(config_to_json(model.config), indent=2, sort_keys=True) + "\n"
-    # One metadata entry only: safetensors writes several in a different order each time.
+    tensors = {name: parameter.numpy() for name, parameter in model.named_parameters()}
     if is_safetensors(path):
-        write_atomically(path, _weights(model, {"config": config}))
+        write_atomically(path, serialize(tensors, {"config": config}))
         return
-    weights = _weights(model, {"format": "pt"})
+    weights = serialize(tensors, {"format": "pt"})
     folder = _made_folder(path)
     check_writable(folder / CONFIG_FILE)  # or new weights might stand beside an old config
     write_atomically(folder / WEIGHTS_FILE, weights)
     write_atomically(folder / CONFIG_FILE, config.encode())
-
-
-def _weights(model: Llama | GPT2, metadata: dict[str, str]) -> bytes:
-    try:
-        from safetensors.numpy import save as serialize
-    except ImportError as error:
-        raise MissingDependencyError("saving a model needs: pip install safetensors") from error
-    return serialize({name: p.numpy() for name, p in model.named_parameters()}, metadata)
 
 
 def _made_folder(path: PathLike) -> Path:

@@ -1,12 +1,12 @@
 """Text to ids and back: by a model's tokenizer.json, or byte by byte if it has none."""
 
-import json
 import os
 from collections.abc import Sequence
 from typing import Protocol
 
 from exactgrad.errors import ArgumentError, FileError, MissingDependencyError
 from exactgrad.io.files import PathLike, read_bytes
+from exactgrad.io.text import decode
 
 BYTE_VOCABULARY = 256
 MAX_TOKENIZER_BYTES = 256 << 20
@@ -45,7 +45,7 @@ class FileTokenizer:
         self._name = os.fspath(path)
         data = read_bytes(path, MAX_TOKENIZER_BYTES, "tokenizer")
         try:
-            self._inner = tokenizers.Tokenizer.from_str(data.decode(json.detect_encoding(data)))
+            self._inner = tokenizers.Tokenizer.from_str(decode(data))
         except Exception as error:  # the package raises nothing narrower
             raise self._failure("is damaged", error) from None
         # A file may have been saved with these on. They would drop, add or reshuffle tokens.

@@ -1,6 +1,5 @@
 """The token sequences that a pretrained model is run on: in a golden, and in a user's file."""
 
-import codecs
 import json
 import os
 import re
@@ -12,6 +11,7 @@ import numpy as np
 from exactgrad.backends.arrays import Indices
 from exactgrad.errors import ArgumentError, FileError, OutOfRangeError
 from exactgrad.io.files import PathLike, read_bytes
+from exactgrad.io.text import decode
 from exactgrad.models.tokenizer import Tokenizer
 from exactgrad.ops.losses import IGNORED_ID
 
@@ -76,12 +76,6 @@ def packed(examples: Sequence[Example]) -> bytes:
 MAX_DATASET_BYTES = 256 << 20
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, with which it begins
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _PADDING = " \t\n\x1a\ufeff"  # files that were joined have a mark in the middle
 _BETWEEN_RECORDS = re.compile(f"[{_PADDING}]*")
 _OPENS_A_RECORD = re.compile(f'[{_PADDING}]*(\\[\\s*)?{{\\s*"')
@@ -108,9 +102,8 @@ class Dataset:
         return [self._example({"text": self._text.rstrip("\n\x1a")})]
 
     def _decoded(self, data: bytes) -> str:
-        encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
         try:
-            text = data.decode(encoding)
+            text = decode(data)
         except UnicodeDecodeError as error:
             problem = f"see byte {error.start:,}"
         else:

@@ -51,7 +51,7 @@ def test_a_flipped_bit_or_a_cut_anywhere_is_damage():
 
 def test_a_newer_version_is_refused_rather_than_taken_for_damage(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(snapshots, "SNAPSHOT", snapshots.SNAPSHOT._replace(version=2))
+        patch.setattr(snapshots, "CHECKPOINT", snapshots.CHECKPOINT._replace(version=2))
         newer = checkpoint_bytes(parse_checkpoint(DATA, "x"))
     with pytest.raises(FileError, match="from a newer exactgrad") as caught:
         parse_checkpoint(newer, "x")

@@ -356,3 +356,25 @@ def test_only_leaves_out_an_entry_that_cannot_be_compared(form, extra):
 def test_a_compressed_dump_is_named_as_such():
     Path("b").write_bytes(gzip.compress(Path(save("a", "npy", x=np.ones(2))).read_bytes()))
     assert "unpack it first" in report("a", "b", status=2)["error"]
+
+
+@pytest.mark.parametrize("descr", ["=f4", "|?", "f4", ">i2"])
+def test_every_spelling_of_a_type_that_numpy_reads(descr):
+    values = np.array([0, 1], descr)
+    Path("a").write_bytes(npy_bytes(descr, (2,), values.tobytes()))
+    assert report("a", save("b", "npy", x=values), status=0)["status"] == "same"
+    assert report("a", save("c", "npy", x=values[::-1]))["status"] == "different"
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_every_version_of_npy(version):
+    with open("a", "wb") as file:
+        np.lib.format.write_array(file, np.arange(3.0), version)
+    assert report("a", save("b", "npy", x=np.arange(3.0)), status=0)["status"] == "same"
+
+
+def test_the_long_doubles_of_32_bit_x86():
+    one = 0x3FFF << 64 | 1 << 63
+    Path("a").write_bytes(npy_bytes("<f12", (), one.to_bytes(12, "little")))
+    Path("b").write_bytes(npy_bytes("<f12", (), (one + 1).to_bytes(12, "little")))
+    assert report("a", "b")["tensors"][0]["median_ulp"] == 1

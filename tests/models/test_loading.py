@@ -144,7 +144,7 @@ def test_a_config_saved_on_windows(tmp_path, encoding):
         ("llama", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
         ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "architectures"),
         ("llama", {"never\x1b[2Jseen": 1}, "never"),
-        ("llama", {"hidden_size": None}, "no hidden_size"),
+        ("llama", {"hidden_size": None}, "hidden_size must be a whole number, not null"),
         ("llama", {"hidden_size": True}, "hidden_size must be a whole number"),
         ("llama", {"tie_word_embeddings": "false"}, "must be true or false"),
         ("llama", {"eos_token_id": [1, "2"]}, "eos_token_id must be"),

@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -56,10 +55,7 @@ def test_a_bad_destination_loses_nothing(tmp_path):
     assert old.read_bytes() == b"old"
 
 
-def test_what_cannot_be_saved_is_named(tmp_path, monkeypatch):
+def test_what_cannot_be_saved_is_named(tmp_path):
     with pytest.raises(eg.ArgumentTypeError, match="not Linear"):
         save(eg.nn.Linear(1, 1), tmp_path / "out")
-    monkeypatch.setitem(sys.modules, "safetensors.numpy", None)
-    with pytest.raises(eg.MissingDependencyError, match="safetensors"):
-        save(tiny(), tmp_path / "out")
     assert not list(tmp_path.iterdir())
