@@ -25,7 +25,7 @@ from exactgrad.backends.threads import get_num_threads
 from exactgrad.diff.statistics import UlpTally
 from exactgrad.errors import BackendError, ExactGradError
 from exactgrad.goldens import bundled
-from exactgrad.goldens.subjects import RunInputs, load_subjects
+from exactgrad.goldens.targets import RunInputs, load_targets
 from exactgrad.goldens.verify import verify
 from exactgrad.random import Generator
 
@@ -128,7 +128,7 @@ def _goldens(backend: str) -> list[Finding]:
 
 
 def _golden(name: str, backend: str) -> Finding:
-    (subject,) = load_subjects([os.fspath(bundled.path_of(name))], RunInputs())
+    (subject,) = load_targets([os.fspath(bundled.path_of(name))], RunInputs())
     difference = verify(subject.golden, subject.run, backend).difference
     return (
         {"status": "different", "details": difference.lines()} if difference else {"status": "same"}

@@ -5,7 +5,7 @@ import pytest
 from exactgrad.backends.selection import BACKEND_NAMES
 from exactgrad.goldens import bundled
 from exactgrad.goldens.format import golden_bytes, read_golden
-from exactgrad.goldens.subjects import RunInputs, load_subjects
+from exactgrad.goldens.targets import RunInputs, load_targets
 from exactgrad.goldens.verify import verify
 from exactgrad.recipes import BUNDLED
 
@@ -19,7 +19,7 @@ PAIRS = [
 
 @pytest.mark.parametrize(("name", "backend"), PAIRS, indirect=["backend"])
 def test_golden(name, backend):
-    (subject,) = load_subjects([str(bundled.path_of(name))], RunInputs())
+    (subject,) = load_targets([str(bundled.path_of(name))], RunInputs())
     verdict = verify(subject.golden, subject.run, backend)
     assert verdict.difference is None, "\n".join(verdict.difference.lines())
     assert verdict.backends == {backend}

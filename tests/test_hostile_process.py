@@ -18,7 +18,7 @@ import pytest
 import exactgrad as eg
 from exactgrad import softfloat as sf
 from exactgrad.backends import fpstate
-from exactgrad.goldens.subjects import RunInputs, load_subjects
+from exactgrad.goldens.targets import RunInputs, load_targets
 from exactgrad.goldens.verify import verify
 from support import workload
 from support.cpu_modes import MODES, cpu_mode
@@ -95,7 +95,7 @@ def assert_right_or_refused(outcomes, mode):
 def test_a_mode_set_after_import_in_a_worker_thread(backend, mode):
     def work():
         with cpu_mode(mode):
-            subjects = [load_subjects([name], RunInputs())[0] for name in GOLDENS.get(backend, [])]
+            subjects = [load_targets([name], RunInputs())[0] for name in GOLDENS.get(backend, [])]
             verdicts = [verify(subject.golden, subject.run, backend) for subject in subjects]
             return workload.outcome(backend), verdicts, fpstate.fault()
 

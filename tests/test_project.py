@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 from fnmatch import fnmatch
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -26,8 +27,12 @@ LAYERS = [
     "models foreign",
     "torch",
     "recipes",
-    "goldens checkpoints spotcheck prove diff reveal doctor torch_audit",
+    "goldens",
+    "checkpoints spotcheck prove diff reveal doctor",
+    "torch_audit",
+    "record",
     "cluster teach",
+    "train verify",
     "bench",
     "exactgrad_cli __main__",
 ]
@@ -115,6 +120,35 @@ def test_layers_import_only_from_earlier_layers():
 )
 def test_an_import_from_a_later_layer_is_noticed(planted):
     assert from_later_layers("exactgrad.backends.host", imports(planted, "exactgrad.backends"))
+
+
+def circle_in(graph):
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1][::-1]
+    return []
+
+
+def import_graph():
+    """Each source file, with the files that it imports from."""
+
+    def file_of(name):
+        while name and name not in SOURCES:
+            name = name.rpartition(".")[0]
+        return name
+
+    graph = {module: set(map(file_of, imports_of(module))) - {"", module} for module in SOURCES}
+    graph["exactgrad"] = set()  # it loads its names lazily
+    return graph
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = import_graph()
+    assert circle_in(graph), "Tensor's methods call ops/, which imports Tensor"
+    tensors = "exactgrad.tensors"
+    graph[tensors] = {module for module in graph[tensors] if part(module) != "ops"}
+    assert circle_in(graph) == []
 
 
 def test_softfloat_names_only_the_standard_library():

@@ -74,11 +74,11 @@ def rewrite(item: Bundled, backend: str, out: Path) -> str | None:
     header, run = bundled.header_and_run(item)
     recorder = Recorder(header)
     with use_backend(backend):
-        recorder.watcher.follow(run, header.order)
+        recorder.observer.follow(run, header.order)
     written, committed = golden_bytes(recorder.golden()), bundled.path_of(item.name)
     (out / f"{item.name}.{backend}.json").write_bytes(written)
-    if recorder.watcher.backends != {backend}:
-        return f"computed by {sorted(recorder.watcher.backends)}"
+    if recorder.observer.backends != {backend}:
+        return f"computed by {sorted(recorder.observer.backends)}"
     if written == committed.read_bytes():
         return None
     difference = verify(read_golden(committed), run, backend).difference

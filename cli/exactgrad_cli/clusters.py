@@ -46,10 +46,10 @@ def cluster_options(command: _Command) -> _Command:
 
 
 def wants_cluster() -> bool:
-    given = [name for name in ("workers", "scheduler") if _noted(name) is not None]
-    if len(given) > 1:
+    names = [name for name in ("workers", "scheduler") if _noted(name) is not None]
+    if len(names) > 1:
         raise click.UsageError("--workers starts a cluster and --scheduler joins one; not both")
-    return bool(given)
+    return bool(names)
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def chosen_cluster(backends: Sequence[str]) -> Iterator[Cluster | None]:
         yield None
         return
     from exactgrad.backends.threads import get_num_threads
-    from exactgrad.cluster.connecting import open_cluster
+    from exactgrad.cluster.pool import open_cluster
 
     is_set = THREADS_KEY in click.get_current_context().meta
     threads = get_num_threads() if is_set or os.environ.get("EXACTGRAD_THREADS") else None
@@ -74,7 +74,7 @@ def chosen_cluster(backends: Sequence[str]) -> Iterator[Cluster | None]:
 
 
 def cluster_report(cluster: Cluster | None, backends: Sequence[str] = ()) -> dict[str, Any]:
-    """Tell who did how much, and give the same for a JSON report. `backends` were imposed."""
+    """Print who did how much, and give the same for a JSON report. `backends` were imposed."""
     from exactgrad.io.text import counted
 
     if cluster is None:

@@ -2,9 +2,10 @@
 
 import click
 
+from exactgrad.io.text import printable
 from exactgrad_cli.errors import DIFFERENT, SAME
 from exactgrad_cli.options import json_option
-from exactgrad_cli.output import print_json, printable, report_line
+from exactgrad_cli.output import print_json, report_line
 from exactgrad_cli.progress import bar
 
 _LISTED = 10

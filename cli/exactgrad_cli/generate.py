@@ -52,34 +52,19 @@ def generate(
     Check the run anywhere with: exactgrad verify FILE --model MODEL
     """
     from exactgrad.goldens.pretrained import PretrainedModel
-    from exactgrad.models.sampling import default_temperature
-    from exactgrad.recipes import pretrained
-    from exactgrad.recipes.datasets import example_of, spell_ids
-    from exactgrad_cli.pinning import PinnedRun, example_from
+    from exactgrad.record import PinnedRun, generation_of
 
     if (prompt is None) == (ids is None):
         raise click.UsageError("give either PROMPT or --ids")
     backend, model = chosen_backend(backend), PretrainedModel(model_name)
     run = PinnedRun(model, golden_path, backend, order)
     stop, context = model.config.eos_token_ids, model.config.max_position_embeddings
-    # With no prompt, write as after the end of another text.
-    lead = example_from(model, prompt, ids).ids.tolist() or list(stop[:1])
-    if not lead:
-        raise click.UsageError("the prompt is empty, and the model has no token to start from")
-    given = {name: value for name, value in sampling.items() if value is not None}
-    given.setdefault("temperature", str(default_temperature(*sampling.values())))
-    settings = pretrained.GenerateSettings(
-        spell_ids(lead), spell_ids(stop), max_new_tokens, **given
-    )
+    settings, lead = generation_of(model, prompt, ids, max_new_tokens, sampling)
     if len(lead) > context:
         echo(f"note: the model sees the last {context:,} of {len(lead):,} tokens", err=True)
     printer = _Printer(model, prompt, lead)
     try:
-        golden = run.compute(
-            pretrained.GENERATE,
-            settings,
-            lambda net: pretrained.generate(settings, net, [example_of(lead)], printer.add),
-        )
+        golden = run.generate(settings, lead, printer.add)
     finally:
         printer.finish()
     if golden_path is not None and not wants_json():

@@ -7,14 +7,11 @@ from typing import Any
 
 import click
 
+from exactgrad.io.text import printable
+
 JSON_KEY = "exactgrad.json"
-# Unprintable to Python, but harmless: wide and unbreakable spaces, and joiners as in emoji.
+# Unprintable to Python, but safe: wide and unbreakable spaces, and joiners as in emoji.
 PART_OF_PROSE = "\n\t\u00a0\u202f\u3000\u200c\u200d"
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Spell out what is not printable, as in a Python string."""
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
 def echo(text: str = "", *, err: bool = False, keep: str = "", end: str = "\n") -> None:

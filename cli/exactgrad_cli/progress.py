@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeAlias
 
-from exactgrad_cli.output import printable
+from exactgrad.io.text import printable
 
 if TYPE_CHECKING:
     from exactgrad.goldens.golden import Entry

@@ -90,7 +90,7 @@ def _fast_backends(names: Sequence[str]) -> list[str]:
 
 
 def _run(certificate: Certificate, path: str, may_pin: bool, cluster: Cluster | None) -> None:
-    from exactgrad.cluster.proving import check_on
+    from exactgrad.cluster.prove import check_on
     from exactgrad.prove import runner
 
     check = partial(check_on, cluster) if cluster else runner.check_here

@@ -1,7 +1,5 @@
 """exactgrad record"""
 
-import sys
-
 import click
 
 from exactgrad_cli.options import (
@@ -35,30 +33,12 @@ def record(
     Check it later with: exactgrad verify FILE --script SCRIPT.py
     """
     from exactgrad.backends.selection import use_backend
-    from exactgrad.goldens import record as recording
-    from exactgrad.goldens.data_files import read_data
-    from exactgrad.goldens.format import write_golden
-    from exactgrad.goldens.golden import GOLDEN
-    from exactgrad.goldens.scripts import SCRIPT, TORCH_SCRIPT, script_header, script_run
     from exactgrad.io.text import counted
+    from exactgrad.record import record_script
 
-    args, backend = script_args() or [], chosen_backend(backend)
-    recipe = TORCH_SCRIPT if is_torch else SCRIPT
-    run = script_run(script, args, recipe)
-    header = script_header(args, order, map(read_data, data), recipe)
-    GOLDEN.check_destination(path, keep=[script, *data])
-    with use_backend(backend), script_output():
-        try:
-            golden = recording.record(header, run)
-        except recording.NothingToPinError as error:
-            if is_torch:
-                hint = "on a PyTorch tensor; for a script written in exactgrad, leave out --torch"
-            elif "torch" in sys.modules:
-                hint = "on an exactgrad tensor; for a PyTorch script, add --torch"
-            else:
-                raise
-            raise recording.NothingToPinError(f"{error} {hint}") from error
-    write_golden(golden, path)
+    args = script_args() or []
+    with use_backend(chosen_backend(backend)), script_output():
+        golden = record_script(script, args, path, data=data, is_torch=is_torch, order=order)
     report_line(f"pinned {counted(golden.steps, 'call')} of backward() in {path}")
     report_line(f"digest {golden.digest}")
     last_loss = loss_report(golden.entries[-1].loss)

@@ -30,22 +30,12 @@ def regen(names: tuple[str, ...], check: bool, model: str | None) -> int:
     """
     from exactgrad.goldens import bundled
     from exactgrad.goldens.pretrained import PretrainedModel
-    from exactgrad.goldens.regen import require_model
-    from exactgrad.io.files import check_writable
-    from exactgrad.recipes import BUNDLED, LARGE
+    from exactgrad.goldens.regen import select
 
-    items = {item.name: item for item in map(bundled.find, names)} or BUNDLED
-    checkpoint = None if model is None else PretrainedModel(model)
-    large = [LARGE[name] for name in items if name in LARGE]
-    if checkpoint and not large:
-        raise click.UsageError(f"--model needs the name of a large golden: {', '.join(LARGE)}")
-    for item in large:
-        require_model(item, checkpoint)
-    if not check:
-        for name in items:
-            check_writable(bundled.path_of(name))
-    width = max(map(len, items))
-    results = [_regenerate(item, checkpoint, check, width) for item in items.values()]
+    pretrained = None if model is None else PretrainedModel(model)
+    items = select(names, pretrained, is_writing=not check)
+    width = max(len(item.name) for item in items)
+    results = [_regenerate(item, pretrained, check, width) for item in items]
     orphans = [] if names else [path.name for path in bundled.orphans()]
     for orphan in orphans:
         report_line(f"orphaned   {orphan}: no recipe writes it; delete it or add it to the bundle")
@@ -58,21 +48,11 @@ def regen(names: tuple[str, ...], check: bool, model: str | None) -> int:
 def _regenerate(
     item: Bundled | Large, model: PretrainedModel | None, check: bool, width: int
 ) -> dict[str, Any]:
-    from exactgrad.goldens import bundled
-    from exactgrad.goldens.regen import propose
-    from exactgrad.io.files import write_atomically
+    from exactgrad.goldens.regen import apply, propose
 
     with step_bar(item.recipe.count_steps(item.settings)) as start:
         proposal = propose(item, lambda backend: start(f"{item.name} on {backend}"), model)
-    if proposal.objections:
-        status = "refused"
-    elif not proposal.changes:
-        status = "unchanged"
-    elif check:
-        status = "stale"
-    else:
-        write_atomically(bundled.path_of(item.name), proposal.data)
-        status = "written"
+    status = apply(proposal, item.name, is_writing=not check)
     confirmed = " and ".join(proposal.confirmed_by) or "no other backend"
     report_line(
         f"{status:9}  {item.name:{width}}  by {proposal.writer}, confirmed by {confirmed}",

@@ -59,11 +59,9 @@ def score(
 
     Check the run anywhere with: exactgrad verify FILE --model MODEL
     """
-    from exactgrad.goldens.pretrained import MAX_SPELLED_IDS, TOKENS, PretrainedModel, tokens_pin
+    from exactgrad.goldens.pretrained import PretrainedModel
     from exactgrad.io.text import counted
-    from exactgrad.recipes import pretrained
-    from exactgrad.recipes.datasets import spell
-    from exactgrad_cli.pinning import PinnedRun, example_from
+    from exactgrad.record import PinnedRun, ScoreJob, example_from
 
     if [text, path, ids].count(None) != 2:
         raise click.UsageError("give exactly one of --text, --file and --ids")
@@ -74,31 +72,18 @@ def score(
     examples = (
         [example_from(model, text, ids)] if path is None else model.dataset(path).examples(form)
     )
-    tokens = sum(len(example.ids) for example in examples)
-    is_spelled = path is None or tokens <= MAX_SPELLED_IDS
-    if context is None:
-        context = max(2, model.config.max_position_embeddings)
-    stride = context // 2 if stride is None else stride
-    settings = pretrained.ScoreSettings(
-        context, stride, grads, spell(examples) if is_spelled else ""
-    )
-    windows = pretrained.windows_of(examples, settings)
-    with bar(len(windows), wanted=len(windows) > 1) as draw:
-        golden = run.compute(
-            pretrained.SCORE,
-            settings,
-            lambda net: pretrained.score(settings, net, examples, lambda n: draw("scoring", n, "")),
-            {} if is_spelled else {TOKENS: tokens_pin(examples)},
-        )
-    targets = sum(map(pretrained.count_targets, windows))
-    pieces = f"{counted(len(examples), 'sequence')} and {counted(len(windows), 'window')}"
+    job = ScoreJob(model, examples, context, stride, grads=grads, is_file=path is not None)
+    tokens, targets, windows = job.tokens, job.targets, job.windows
+    with bar(windows, wanted=windows > 1) as draw:
+        golden = run.score(job, lambda done: draw("scoring", done, ""))
+    pieces = f"{counted(len(examples), 'sequence')} and {counted(windows, 'window')}"
     report_line(f"scored {targets:,} of {counted(tokens, 'token')} in {pieces} with {backend}")
     results = _report(golden.entries[0])
     if golden_path is not None:
         report_line(
-            f"wrote {golden_path}" + ("" if is_spelled else f"; verify needs --data {path}")
+            f"wrote {golden_path}" + ("" if job.is_spelled else f"; verify needs --data {path}")
         )
-    sizes = {"sequences": len(examples), "windows": len(windows), "tokens": tokens}
+    sizes = {"sequences": len(examples), "windows": windows, "tokens": tokens}
     print_json({"backend": backend, **sizes, "targets": targets, **results, "golden": golden_path})
 
 

@@ -1,15 +1,13 @@
 """exactgrad train"""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from exactgrad.io.files import PathLike
 from exactgrad_cli.clusters import chosen_cluster, cluster_options, cluster_report, wants_cluster
 from exactgrad_cli.options import (
     backend_option,
@@ -24,7 +22,6 @@ from exactgrad_cli.output import (
     echo,
     loss_report,
     print_json,
-    printable,
     report_line,
     wants_json,
 )
@@ -111,40 +108,37 @@ def train(
 
     Check the run anywhere with: exactgrad verify FILE --data TEXT [--model MODEL]
     """
-    from exactgrad import use_backend, use_order
-    from exactgrad.cluster.training import contributions_from
-    from exactgrad.goldens.data_files import read_data
-    from exactgrad.goldens.format import write_golden
+    from exactgrad.backends.selection import use_backend
     from exactgrad.goldens.golden import describe_bits
     from exactgrad.recipes.training import MAX_SAMPLE_BYTES
-    from exactgrad.teach.loss_curve import LossCurve
-    from exactgrad_cli.checkpointing import Checkpointing
-    from exactgrad_cli.trainees import Finetuned, NewModel
+    from exactgrad.train import TrainingJob
 
     imposed = [] if backend is None else [chosen_backend(backend)]
     backend, source_of = chosen_backend(backend), click.get_current_context().get_parameter_source
-    given = {k: v for k, v in options.items() if source_of(k) != ParameterSource.DEFAULT}
+    chosen = {k: v for k, v in options.items() if source_of(k) != ParameterSource.DEFAULT}
     if not 0 <= sample <= MAX_SAMPLE_BYTES:
         raise click.UsageError(f"--sample must be from 0 to {MAX_SAMPLE_BYTES:,}, not {sample}")
-    curve = None if plot is None else LossCurve(plot)
-    text = read_data(text_path, "text")
-    training = NewModel(given, text) if base is None else Finetuned(given, text, base, out)
-    if wants_cluster() and training.settings.micro_batches == 1:
+    job = TrainingJob(
+        text_path,
+        base,
+        chosen,
+        order,
+        golden_path=golden_path,
+        out=out,
+        plot=plot,
+        every=every,
+        resume=resume,
+        folder=folder_path,
+        notify=report_line,
+        warn=partial(echo, err=True),
+    )
+    if wants_cluster() and job.source.settings.micro_batches == 1:
         raise click.UsageError("workers share out a step's batches: give --micro-batches 2 or more")
-    _check_outputs([text_path, *training.reads], golden_path, out, plot, training.extra_files)
-    saving = Checkpointing(every, resume, folder_path, text_path, [golden_path, out, plot])
-    header = training.header(order, is_pinned=golden_path is not None or saving.is_on)
-    with use_backend(backend), use_order(order), saving:
-        run = training.start()
-        saving.prepare(header, run, curve)
-        if cluster := saving.enter_context(chosen_cluster(imposed)):
-            run.spread = partial(contributions_from, cluster)
-        parameters = sum(parameter.numel() for parameter in training.model.parameters())
-        report_line(f"training {parameters:,} parameters on {training.size} with {backend}")
+    with use_backend(backend), job.started() as parameters, chosen_cluster(imposed) as cluster:
+        report_line(f"training {parameters:,} parameters on {job.source.size} with {backend}")
         start = time.perf_counter()
-        with step_bar(training.settings.steps) as begin:
-            progress = begin("training") if curve is None else curve.noting(begin("training"))
-            golden = saving.record(header, run, progress, with_nodes=bool(golden_path))
+        with step_bar(job.source.settings.steps) as begin:
+            golden = job.train(begin("training"), cluster)
         seconds, first, last = time.perf_counter() - start, golden.entries[0], golden.entries[-1]
         for entry in {first.step: first, last.step: last}.values():
             assert entry.loss is not None
@@ -154,18 +148,8 @@ def train(
         report_line(f"took {seconds:.1f} s")
         workers = cluster_report(cluster)
         report_line(f"digest {golden.digest}")
-        if golden_path is not None:
-            write_golden(golden, golden_path)
-            report_line(f"wrote {golden_path}")
-        if out is not None:
-            training.save(out)
-            report_line(f"wrote {out}")
-        if curve is not None:
-            action = "Training" if base is None else f"Fine-tuning {base}"
-            title = printable(f"{action} on {Path(text_path).name}")
-            curve.write(title, "byte" if base is None else "token")
-            report_line(f"wrote {plot}")
-        written = training.sample(sample, prompt)
+        job.save(golden, lambda path: report_line(f"wrote {path}"))
+        written = job.source.sample(sample, prompt)
     if sample and not wants_json():
         echo("sample:\n" + written.replace("\r\n", "\n"), keep=PART_OF_PROSE)
     print_json(
@@ -181,44 +165,7 @@ def train(
             "golden": golden_path,
             "out": out,
             "plot": plot,
-            **saving.report(),
+            **job.checkpoints.report(),
             **workers,
         }
     )
-
-
-def _check_outputs(
-    inputs: Sequence[PathLike],
-    golden_path: str | None,
-    out: str | None,
-    plot: str | None,
-    extra_files: Sequence[str],
-) -> None:
-    from exactgrad.goldens.golden import GOLDEN
-    from exactgrad.io.files import check_writable
-
-    paths = [path for path in (golden_path, plot) if path is not None]
-    if out is not None:
-        paths += _made_by_saving(out, extra_files)
-    for index, path in enumerate(paths):
-        check_writable(path, keep=[*inputs, *paths[:index]])
-    if golden_path is not None:
-        GOLDEN.check_destination(golden_path)
-    if out and Path(out).is_dir():
-        _check_folder(Path(out), extra_files)
-
-
-def _check_folder(folder: Path, extra_files: Sequence[str]) -> None:
-    if (folder / "config.json").exists() and not any(folder.glob("model.safetensors*")):
-        raise click.UsageError(f"{folder} holds a config.json that is no model's; choose another")
-    if (folder / "tokenizer.json").exists() and "tokenizer.json" not in extra_files:
-        raise click.UsageError(f"{folder} holds another model's tokenizer.json; choose another")
-
-
-def _made_by_saving(out: str, extra_files: Sequence[str]) -> list[str]:
-    """The files that `models.save` writes, or else the first folder that it has to make."""
-    if not out or out.lower().endswith(".safetensors"):
-        return [out]
-    missing = [path for path in (Path(out), *Path(out).parents) if not path.exists()]
-    files = [Path(out, name) for name in ("model.safetensors", "config.json", *extra_files)]
-    return [str(path) for path in missing[-1:] or files]

@@ -1,17 +1,31 @@
 """exactgrad verify"""
 
-import os
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
-from exactgrad_cli.clusters import cluster_options, wants_cluster
+from exactgrad_cli.clusters import chosen_cluster, cluster_options, cluster_report, wants_cluster
+from exactgrad_cli.errors import DIFFERENT, SAME
 from exactgrad_cli.options import (
     ScriptCommand,
+    chosen_backend,
     json_option,
     model_option,
     script_args,
+    script_output,
     threads_option,
 )
+from exactgrad_cli.output import echo, loss_report, print_json, report_line
+from exactgrad_cli.progress import step_bar
+
+if TYPE_CHECKING:
+    from exactgrad.goldens.record import Progress
+    from exactgrad.goldens.targets import Target
 
 
 @click.command(cls=ScriptCommand)
@@ -62,12 +76,11 @@ def verify(
     On a mismatch the first step, tensor and node that differ are named.
     A script gets the arguments that it was recorded with, unless ARGS are given.
     """
-    from exactgrad.checkpoints.folder import CheckpointFolder, folder_beside
     from exactgrad.goldens.pretrained import PretrainedModel
-    from exactgrad.goldens.subjects import RunInputs, load_subjects
+    from exactgrad.goldens.targets import RunInputs, Script
+    from exactgrad.record import watched_script
     from exactgrad.spotcheck.plan import SpotPlan, fresh_seed
-    from exactgrad_cli.excerpting import Excerpt
-    from exactgrad_cli.verification import Verification
+    from exactgrad.verify import ALL_BACKENDS, Verification
 
     spots = None
     if spot_check is not None:
@@ -77,23 +90,54 @@ def verify(
     args = script_args()
     if args is not None and script is None:
         goldens, args = (*goldens, *args), None
-    checkpoint = None if model is None else PretrainedModel(model)
-    given = RunInputs(data, script, args, checkpoint)
-    subjects = load_subjects(goldens, given)
     if folder is not None and steps is None and not wants_cluster():
         raise click.UsageError("--checkpoints needs --steps A:B, --workers or --scheduler")
-    if folder is not None and steps is None and not (len(subjects) == 1 and os.path.isdir(folder)):
-        raise click.UsageError("--checkpoints needs a folder that exists, and exactly one golden")
-    excerpt = None if steps is None else Excerpt(subjects, steps, folder)
-    verification = Verification(subjects, backend, not goldens, spots, excerpt)
-    if dump is not None:
-        inputs = [*data, *([script] if script else []), *(subject.path for subject in subjects)]
-        for subject in subjects:
-            CheckpointFolder(folder or folder_beside(subject.path)).require_spared(dump)
-        inputs += [excerpt.path] if excerpt and excerpt.path else []
-        verification.plan_dump(
-            dump, dump_step, keep=[*inputs, *(checkpoint.paths if checkpoint else [])]
-        )
-    elif dump_step:
+    if dump_step and dump is None:
         raise click.UsageError("--dump-step needs --dump FILE")
-    return verification.run(given, folder)
+    inputs = RunInputs(
+        data,
+        None if script is None else Script(script, args, watched_script),
+        None if model is None else PretrainedModel(model),
+    )
+    is_all = (backend or "").strip().lower() == ALL_BACKENDS
+    verification = Verification(
+        goldens,
+        inputs,
+        ALL_BACKENDS if is_all else chosen_backend(backend),
+        is_imposed=backend is not None,
+        spots=spots,
+        steps=steps,
+        folder=folder,
+        dump=dump,
+        dump_step=dump_step,
+    )
+    width, reports = max(len(target.name) for target in verification.targets), []
+    with chosen_cluster(verification.imposed_backends) as cluster:
+        if spots:
+            report_line(f"spot checks: --spot-check {spots.count} --seed {spots.seed}")
+        for report, summary, details, loss in verification.results(_monitor, cluster):
+            status = "DIFFERENT" if report["status"] == "different" else report["status"]
+            line = f"{status:9}  {report['golden']:{width}}  {report['backend']:9}  {summary}"
+            report_line(line, details)
+            reports.append(report | loss_report(loss))
+    for line in verification.summary():
+        report_line(line)
+    print_json(
+        {
+            "status": "same" if verification.is_same else "different",
+            "results": reports,
+            "unavailable": verification.unavailable,
+            "dump": verification.dump and verification.dump.saved,
+            **cluster_report(cluster, verification.imposed_backends),
+        }
+    )
+    return SAME if verification.is_same else DIFFERENT
+
+
+@contextmanager
+def _monitor(target: Target, steps: int, title: str) -> Iterator[Progress]:
+    if len(target.command) > 1:
+        echo(f"running {shlex.join(target.command)}", err=True)
+    # A script draws on the terminal itself.
+    with step_bar(steps, not target.command) as start, script_output():
+        yield start(title)

@@ -8,10 +8,9 @@ from importlib import import_module
 from exactgrad.backends.selection import current_backend
 from exactgrad.backends.threads import using_threads
 from exactgrad.bench.timing import Result, in_turns
-from exactgrad.cluster.connecting import open_cluster
 from exactgrad.cluster.local import shares_of_cores
-from exactgrad.cluster.pool import Cluster
-from exactgrad.cluster.training import contributions_from
+from exactgrad.cluster.pool import Cluster, open_cluster
+from exactgrad.cluster.train import contributions_from
 from exactgrad.recipes.settings import MAX_STEPS
 from exactgrad.recipes.training import TextTraining, TrainSettings
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from exactgrad.backends.arrays import Array, Shape, canonical_bits
 from exactgrad.errors import FileError
-from exactgrad.goldens.chain import Link, StepRecord, digest_of_group, digests_of
+from exactgrad.goldens.chain import ChainState, StepRecord, digest_of_group, digests_of
 from exactgrad.goldens.format import header_fields, take_header, take_shape
 from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE, Header
 from exactgrad.io.documents import Fields, Format
@@ -50,10 +50,10 @@ class Checkpoint:
         return dict(zip(self.state, digests_of(list(self.state.values())), strict=True))
 
     @property
-    def link(self) -> Link:
+    def link(self) -> ChainState:
         """From the tensors themselves: so a golden that has this digest vouches for them."""
         state = digest_of_group(self.digests.values())
-        return Link(self.step, digest_of_group([*self.lead, state]))
+        return ChainState(self.step, digest_of_group([*self.lead, state]))
 
 
 def checkpoint_of(header: Header, record: StepRecord, history: Prefix) -> Checkpoint:

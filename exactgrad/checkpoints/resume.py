@@ -16,7 +16,7 @@ from exactgrad.checkpoints.format import (
     compact_json,
 )
 from exactgrad.errors import FileError
-from exactgrad.goldens.chain import BEGINNING, StepRecord, Watcher
+from exactgrad.goldens.chain import BEGINNING, ChainObserver, StepRecord
 from exactgrad.goldens.format import (
     entry_fields,
     header_fields,
@@ -129,17 +129,17 @@ class ResumableRecorder:
         def visit(seen: StepRecord) -> bool:
             nonlocal latest
             step = seen.entry.step
-            self.history.add(seen.entry, watcher.first_nodes if step == 1 else [])
+            self.history.add(seen.entry, observer.first_nodes if step == 1 else [])
             latest = seen, self.history.prefix  # in one go, as Ctrl-C may come at any time
             if step == self._training.settings.steps or (every and step % every == 0):
                 self._save(*latest)
             progress(seen.entry)
             return True
 
-        watcher = Watcher(visit, start=self.start)
+        observer = ChainObserver(visit, start=self.start)
         self._folder.clear_scraps()
         try:
-            watcher.follow(run_of(self._training.steps), self._header.order)
+            observer.follow(run_of(self._training.steps), self._header.order)
         except KeyboardInterrupt:
             if latest is not None and latest[0].entry.step > self.saved_step:
                 self._save(*latest)

@@ -10,7 +10,7 @@ import exactgrad
 from exactgrad.backends.selection import use_backend
 from exactgrad.cluster.jobs import ClusterError
 from exactgrad.goldens import bundled
-from exactgrad.goldens.subjects import RunInputs, load_subjects
+from exactgrad.goldens.targets import RunInputs, load_targets
 from exactgrad.goldens.verify import Checker
 
 _GOLDENS = ("ops-elementwise", "ops-linear", "ops-rows")
@@ -47,10 +47,10 @@ def self_test(backends: Sequence[str]) -> None:
     for backend in backends:
         names = _GOLDENS if backend == "reference" else (*_GOLDENS, _LONG_SUMS)
         for name in names:
-            (subject,) = load_subjects([os.fspath(bundled.path_of(name))], RunInputs())
-            checker = Checker(subject.golden)
+            (target,) = load_targets([os.fspath(bundled.path_of(name))], RunInputs())
+            checker = Checker(target.golden)
             with use_backend(backend):
-                checker.watcher.follow(subject.run, subject.golden.header.order)
+                checker.observer.follow(target.run, target.golden.header.order)
             if difference := checker.difference():
                 case = difference.name or f"step {difference.step}"
                 raise ClusterError(f"it fails the self-test: {backend} gets {case} of {name} wrong")

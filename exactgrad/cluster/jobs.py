@@ -42,7 +42,7 @@ class Job(NamedTuple):
     shared: tuple[Shared, ...] = ()
 
 
-class Member(NamedTuple):
+class WorkerInfo(NamedTuple):
     """A worker that has passed its checks."""
 
     name: str
@@ -50,6 +50,6 @@ class Member(NamedTuple):
     machine: Mapping[str, str]
 
 
-class Done(NamedTuple):
+class JobResult(NamedTuple):
     value: Any
-    worker: Member
+    worker: WorkerInfo

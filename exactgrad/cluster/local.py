@@ -1,9 +1,16 @@
-"""Worker processes on this machine. They are outside the terminal's reach, and end with us."""
+"""Worker processes on this machine. They are outside the terminal's reach, and end with us.
 
+Each runs this module, with the scheduler's address, a name and a folder as its arguments.
+"""
+
+import asyncio
+import logging
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from threading import Thread
 
 from exactgrad.cluster.jobs import ClusterError
 
@@ -31,7 +38,7 @@ class LocalWorkers:
         for number in range(len(threads)):
             self._processes.append(self._started(number))
 
-    def tend(self) -> None:
+    def supervise(self) -> None:
         for number, process in enumerate(self._processes):
             if process.poll() is not None:
                 self._restarts += 1
@@ -53,7 +60,7 @@ class LocalWorkers:
 
     def _started(self, number: int) -> subprocess.Popen[bytes]:
         name = f"local-{number + 1}" + (f".{self._restarts}" if self._restarts else "")
-        module = "exactgrad.cluster.local_worker"
+        module = "exactgrad.cluster.local"
         settings = {
             "EXACTGRAD_THREADS": str(self._threads[number]),
             "TMPDIR": str(self._folder),
@@ -68,3 +75,36 @@ class LocalWorkers:
                 env=os.environ | settings,
                 start_new_session=True,
             )
+
+
+def _end_with_parent(folder: str) -> None:
+    """The pipe closes however the parent ends. If we live to see it, nobody else has tidied up."""
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+async def _serve(address: str, name: str, folder: str) -> None:
+    import dask
+    from distributed import Worker
+
+    logging.disable(logging.WARNING)
+    dask.config.set(NO_PAGES | {"distributed.worker.profile.enabled": False})
+    worker = await Worker(
+        address,
+        name=name,
+        host=LOOPBACK,  # or Dask finds its own address by the route to one outside
+        dashboard=False,
+        dashboard_address=f"{LOOPBACK}:0",
+        nthreads=1,
+        memory_limit=0,
+        local_directory=folder,
+    )
+    await worker.finished()
+
+
+if __name__ == "__main__":
+    watch = Thread(target=_end_with_parent, args=sys.argv[3:], daemon=True)
+    watch.start()
+    asyncio.run(_serve(*sys.argv[1:]))
+    watch.join(1)

@@ -90,7 +90,7 @@ class StepRecord(NamedTuple):
 
 
 # Returns whether the run should go on.
-Visit: TypeAlias = Callable[[StepRecord], bool]
+OnRecord: TypeAlias = Callable[[StepRecord], bool]
 
 
 class _Stop(BaseException):
@@ -116,17 +116,17 @@ class _Kept:
         self.room = min(self.room, later.room)
 
 
-class Watcher(Observer):
+class ChainObserver(Observer):
     def __init__(
         self,
-        visit: Visit,
+        on_record: OnRecord,
         keep_events: bool = False,
         with_nodes: bool = True,
         start: Link = BEGINNING,
     ) -> None:
         self.steps = start.step
         self.backends: set[str] = set()  # those that really computed: a script may choose its own
-        self._visit = visit
+        self._on_record = on_record
         self._keep_events = keep_events
         self._most_nodes = MAX_NODES if with_nodes else 0
         self._chain = start.digest
@@ -166,9 +166,9 @@ class Watcher(Observer):
             self.steps += 1
             entry, chained = _entry(self.steps, computed, self._chain)
             kept = self._settled
-            seen = StepRecord(entry, computed.tensors, kept.events, kept.room >= 0, chained)
+            step_record = StepRecord(entry, computed.tensors, kept.events, kept.room >= 0, chained)
             self._chain, self._settled = entry.digest, _Kept()
-            self._has_stopped = not self._visit(seen)
+            self._has_stopped = not self._on_record(step_record)
         if self._has_stopped:
             raise _Stop
 

@@ -119,8 +119,8 @@ class Difference:
         }
 
 
-def _as_json(part: TensorDifference | NodeDifference) -> dict[str, Any]:
-    return vars(part) | {"element": part.element.as_json() if part.element else None}
+def _as_json(item: TensorDifference | NodeDifference) -> dict[str, Any]:
+    return vars(item) | {"element": item.element.as_json() if item.element else None}
 
 
 class Sides(NamedTuple):

@@ -61,7 +61,7 @@ def _recording(path: Path) -> Generator[None, Any, None]:
     from exactgrad.observers import observe
 
     recorder = Recorder(script_header())
-    with observe(recorder.watcher), reporting_sweeps(recorder.watcher.on_step):
+    with observe(recorder.observer), reporting_sweeps(recorder.observer.on_step):
         outcome = yield
     if outcome.excinfo is None:
         try:
@@ -84,7 +84,7 @@ def _checking(path: Path) -> Generator[None, Any, None]:
         if outcome.excinfo is None:
             _fail(outcome, f"{error}; run pytest {_OPTION} to write it")
         return
-    with observe(checker.watcher), reporting_sweeps(checker.watcher.on_step):
+    with observe(checker.observer), reporting_sweeps(checker.observer.on_step):
         outcome = yield
     if outcome.excinfo is None and (difference := checker.difference()):
         advice = f"if the change is meant, run pytest {_OPTION}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from exactgrad.errors import ArgumentError
-from exactgrad.goldens.chain import StepRecord, Watcher
+from exactgrad.goldens.chain import ChainObserver, StepRecord
 from exactgrad.goldens.golden import STATE, Entry, Golden, Header
 from exactgrad.goldens.runs import Run
 
@@ -36,7 +36,7 @@ class Recorder:
     def __init__(
         self, header: Header, progress: Progress = no_progress, with_nodes: bool = True
     ) -> None:
-        self.watcher = Watcher(self._visit, with_nodes=with_nodes)
+        self.observer = ChainObserver(self._on_record, with_nodes=with_nodes)
         self._header = header
         self._progress = progress
         self._stride = 1
@@ -45,16 +45,16 @@ class Recorder:
     def golden(self) -> Golden:
         if not self._entries:
             raise NothingToPinError("there is nothing to pin: backward() was never called")
-        return Golden(self._header, self._stride, list(self._trimmed()), self.watcher.first_nodes)
+        return Golden(self._header, self._stride, list(self._trimmed()), self.observer.first_nodes)
 
-    def _visit(self, seen: StepRecord) -> bool:
-        if seen.entry.step > self._stride * MAX_STRIDES:
+    def _on_record(self, step_record: StepRecord) -> bool:
+        if step_record.entry.step > self._stride * MAX_STRIDES:
             self._stride *= 10
             self._entries = [entry for entry in self._entries if self._is_due(entry)]
         elif self._entries and not self._is_due(self._entries[-1]):
             self._entries.pop()
-        self._entries.append(seen.entry)
-        self._progress(seen.entry)
+        self._entries.append(step_record.entry)
+        self._progress(step_record.entry)
         return True
 
     def _is_due(self, entry: Entry) -> bool:
@@ -81,5 +81,5 @@ def record(
 ) -> Golden:
     """Compute on the backend in force."""
     recorder = Recorder(header, progress, with_nodes)
-    recorder.watcher.follow(run, header.order)
+    recorder.observer.follow(run, header.order)
     return recorder.golden()

@@ -1,6 +1,6 @@
 """Computes a bundled golden afresh, has other backends confirm it, and says what would change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,8 +15,9 @@ from exactgrad.goldens.record import Progress, no_progress, record
 from exactgrad.goldens.runs import Run
 from exactgrad.goldens.verify import verify
 from exactgrad.io.documents import MAX_DOCUMENT_BYTES
-from exactgrad.io.files import read_bytes
+from exactgrad.io.files import check_writable, read_bytes, write_atomically
 from exactgrad.io.text import counted
+from exactgrad.recipes import BUNDLED, LARGE
 from exactgrad.recipes.base import Bundled, Large
 from exactgrad.recipes.datasets import unspell
 
@@ -31,6 +32,34 @@ class Proposal:
     confirmed_by: list[str] = field(default_factory=list)
     unavailable: dict[str, str] = field(default_factory=dict)
     objections: list[str] = field(default_factory=list)
+
+
+def select(
+    names: Sequence[str], model: PretrainedModel | None, is_writing: bool
+) -> list[Bundled | Large]:
+    """The goldens named, or else the whole bundle. Refuses now what would fail later."""
+    items = {item.name: item for item in map(bundled.find, names)} or BUNDLED
+    large = [LARGE[name] for name in items if name in LARGE]
+    if model and not large:
+        raise ArgumentError(f"--model needs the name of a large golden: {', '.join(LARGE)}")
+    for item in large:
+        require_model(item, model)
+    if is_writing:
+        for name in items:
+            check_writable(bundled.path_of(name))
+    return list(items.values())
+
+
+def apply(proposal: Proposal, name: str, is_writing: bool) -> str:
+    """Write the bundled golden if it changes and may be written, and give its status."""
+    if proposal.objections:
+        return "refused"
+    if not proposal.changes:
+        return "unchanged"
+    if not is_writing:
+        return "stale"
+    write_atomically(bundled.path_of(name), proposal.data)
+    return "written"
 
 
 def propose(

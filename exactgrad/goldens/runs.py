@@ -26,7 +26,7 @@ class Computed(NamedTuple):
 
     tensors: list[Named]
     name: str = ""
-    is_late: bool = False  # the next step has begun; see `Watcher.settle`
+    is_late: bool = False  # the next step has begun; see `ChainObserver.settle`
 
 
 OnStep: TypeAlias = Callable[[Computed], None]

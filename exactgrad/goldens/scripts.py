@@ -76,17 +76,15 @@ def reporting_sweeps(on_step: OnStep) -> AbstractContextManager[None]:
     return observe(_Sweeps(on_step))
 
 
-def script_run(path: PathLike, args: Sequence[str], recipe: str = SCRIPT) -> Run:
-    """Runs the script in this process, as `python SCRIPT ARGS` would."""
+def script_run(
+    path: PathLike,
+    args: Sequence[str],
+    reporting: Callable[[OnStep], AbstractContextManager[None]] = reporting_sweeps,
+) -> Run:
+    """Runs the script in this process, as `python SCRIPT ARGS` would, inside `reporting`."""
     name = os.fspath(path)
     read_bytes(path, MAX_SCRIPT_BYTES, "script")
     script = Path(path).resolve()
-    reporting: Callable[[OnStep], AbstractContextManager[None]] = reporting_sweeps
-    if recipe == TORCH_SCRIPT:
-        import exactgrad.torch  # noqa: F401  (it says what to install)
-        from exactgrad.torch_audit.record import reporting_steps
-
-        reporting = reporting_steps
 
     def run(on_step: OnStep) -> None:
         manual_seed(0)  # as in a new process, whatever has run in this one
@@ -168,7 +166,7 @@ def script_of(target: str) -> str | None:
 
 @contextmanager
 def script_function(target: str) -> Iterator[tuple[Any, Callable[[BaseException], str]]]:
-    """What the script defines under that name, and a way to tell of its failures in one line."""
+    """What the script defines under that name, and a way to describe its failures in one line."""
     path = script_of(target)
     if path is None:
         raise ArgumentError(f"{target!r} does not name a function, as in file.py:function")

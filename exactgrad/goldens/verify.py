@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from exactgrad.backends.backend import Call, observe_calls
 from exactgrad.backends.selection import current_backend, use_backend, why_unavailable
 from exactgrad.errors import ExactGradError
-from exactgrad.goldens.chain import BEGINNING, Link, StepRecord, Watcher
+from exactgrad.goldens.chain import BEGINNING, ChainObserver, ChainState, StepRecord
 from exactgrad.goldens.differences import (
     Difference,
     compare_entries,
@@ -30,11 +30,11 @@ class Checker:
         progress: Progress = no_progress,
         keep_step: int | None = None,
         may_stop: bool = True,
-        start: Link = BEGINNING,
+        start: ChainState = BEGINNING,
         end: int | None = None,
     ) -> None:
         """A run that begins after `start` is stopped after step `end`, which has an entry."""
-        self.watcher = Watcher(self._visit, keep_events=may_stop, start=start)
+        self.observer = ChainObserver(self._on_record, keep_events=may_stop, start=start)
         self.start = start
         self.golden = golden
         self.latest: StepRecord | None = None  # the step that differs, or else the last
@@ -50,7 +50,7 @@ class Checker:
 
     def difference(self) -> Difference | None:
         """Call when the run has ended."""
-        steps = self.watcher.steps
+        steps = self.observer.steps
         if self._difference is None and steps < self._last:
             note = f"the run ended after {counted(steps, 'step')} of {self.golden.steps:,}"
             return Difference(steps + 1, since=self._agreed, notes=[note])
@@ -60,35 +60,35 @@ class Checker:
     def _last(self) -> int:
         return self._end or self.golden.steps
 
-    def _visit(self, seen: StepRecord) -> bool:
-        step = seen.entry.step
+    def _on_record(self, step_record: StepRecord) -> bool:
+        step = step_record.entry.step
         if step == self._keep_step:
-            self.kept = seen
+            self.kept = step_record
         if self._difference is None:
-            self.unconfirmed[step] = seen.entry.digest
-            self._difference = self._compare(seen)
-            self.latest = seen if self._difference or step == self._last else None
-        self._progress(seen.entry)
+            self.unconfirmed[step] = step_record.entry.digest
+            self._difference = self._compare(step_record)
+            self.latest = step_record if self._difference or step == self._last else None
+        self._progress(step_record.entry)
         if step == self._end:
             return False
         return self._difference is None or not self._may_stop or step < (self._keep_step or 0)
 
-    def _compare(self, seen: StepRecord) -> Difference | None:
-        step = seen.entry.step
+    def _compare(self, step_record: StepRecord) -> Difference | None:
+        step = step_record.entry.step
         if step > self.golden.steps:
             note = f"the run goes on, but the golden has {counted(self.golden.steps, 'step')}"
             return Difference(step, since=self._agreed, notes=[note])
         if step not in self._entries:
             return None
         names_count = not is_script(self.golden.header)
-        difference = compare_entries(self._entries[step], seen.entry, names_count)
+        difference = compare_entries(self._entries[step], step_record.entry, names_count)
         if difference is None:
             self._agreed = step
             self.unconfirmed.clear()
             return None
         difference.since = self._agreed
         if step == 1 and self.golden.nodes:
-            nodes = self.golden.nodes, self.watcher.first_nodes
+            nodes = self.golden.nodes, self.observer.first_nodes
             difference.node = compare_pinned_nodes(*nodes)
             if not is_same_graph(*nodes):
                 difference.notes.append("the step's operations are not those that the golden saw")
@@ -104,12 +104,12 @@ def replay(run: Run, checker: Checker, difference: Difference, backend: str, oth
     ours, last = checker.latest, difference.step
     assert ours is not None
     digests = {entry.step: entry.digest for entry in checker.golden.entries}
-    parted: list[StepRecord] = []
+    diverged: list[StepRecord] = []
 
-    def compare(seen: StepRecord) -> bool:
-        step, digest = seen.entry.step, seen.entry.digest
-        if not parted and step > difference.since and digest != checker.unconfirmed.get(step):
-            parted.append(seen)
+    def compare(step_record: StepRecord) -> bool:
+        step, digest = step_record.entry.step, step_record.entry.digest
+        if not diverged and step > difference.since and digest != checker.unconfirmed.get(step):
+            diverged.append(step_record)
         return step < last
 
     # A PyTorch script reports a step only after the next one's forward pass.
@@ -119,7 +119,7 @@ def replay(run: Run, checker: Checker, difference: Difference, backend: str, oth
         difference.notes.append(f"a replay shows nothing: the script itself chooses {backend}")
     elif theirs is None or theirs.entry.step != last:
         difference.notes.append(f"a replay on {other} ended early, so the run does not repeat")
-    elif not parted:
+    elif not diverged:
         difference.notes.append(
             f"{other} gives the same bits as {backend}, so suspect a change in the program, "
             "its inputs or the golden rather than this backend"
@@ -130,38 +130,38 @@ def replay(run: Run, checker: Checker, difference: Difference, backend: str, oth
             "look for something unseeded or timed"
         )
     else:
-        step = parted[0].entry.step
+        step = diverged[0].entry.step
         if step < last:
-            ours, _ = _run_again(run, checker, backend, 0, lambda seen: seen.entry.step < step)
+            ours, _ = _run_again(run, checker, backend, 0, lambda done: done.entry.step < step)
         if ours is not None and ours.entry.digest == checker.unconfirmed[step]:
-            _pinpoint(difference, other, parted[0], ours)
+            _pinpoint(difference, other, diverged[0], ours)
         else:
             difference.notes.append(f"step {step} differs first, but not alike in every run")
         difference.notes.append(f"{other} agrees with the golden, so the fault is in {backend}")
 
 
 def _run_again(
-    run: Run, checker: Checker, backend: str, after: int, visit: Callable[[StepRecord], bool]
+    run: Run, checker: Checker, backend: str, after: int, on_record: Callable[[StepRecord], bool]
 ) -> tuple[StepRecord | None, set[str]]:
-    """Switch to `backend` after a step. Gives the last step seen, and the backends used since."""
+    """Switch to `backend` after a step. Gives the last step's record, and the backends used since."""
     latest: StepRecord | None = None
 
-    def switch_and_visit(seen: StepRecord) -> bool:
+    def switch_backend(step_record: StepRecord) -> bool:
         nonlocal latest
-        if seen.entry.step == after:
+        if step_record.entry.step == after:
             switch.enter_context(use_backend(backend))
-            watcher.backends.clear()
-        if seen.entry.step <= after:
+            observer.backends.clear()
+        if step_record.entry.step <= after:
             return True
-        latest = seen
-        return visit(seen)
+        latest = step_record
+        return on_record(step_record)
 
-    watcher = Watcher(switch_and_visit, keep_events=True, start=checker.start)
+    observer = ChainObserver(switch_backend, keep_events=True, start=checker.start)
     first = current_backend().name if after > checker.start.step else backend
     # The outer block also undoes a switch that was made inside one of a script's own blocks.
     with use_backend(first), ExitStack() as switch:
-        watcher.follow(run, checker.golden.header.order)
-    return latest, watcher.backends
+        observer.follow(run, checker.golden.header.order)
+    return latest, observer.backends
 
 
 def _pinpoint(difference: Difference, other: str, theirs: StepRecord, ours: StepRecord) -> None:
@@ -185,7 +185,7 @@ _SECOND_OPINIONS = ("numpy", "native", "reference")
 @dataclass(frozen=True)
 class Verdict:
     difference: Difference | None
-    seen: StepRecord | None  # step `keep_step` if given; else the one that differs, or the last
+    step_record: StepRecord | None  # of `keep_step`; else the step that differs, or the last
     work: int
     backends: frozenset[str]  # that did the computing
 
@@ -211,20 +211,20 @@ def verify(
     backend: str,
     progress: Progress = no_progress,
     keep_step: int | None = None,
-    start: Link = BEGINNING,
+    start: ChainState = BEGINNING,
     end: int | None = None,
 ) -> Verdict:
-    """`start` and `end` are for a stretch: see `stretches`."""
+    """`start` and `end` are for a step range: see `checkpoints.step_ranges`."""
     checker, meter = Checker(golden, progress, keep_step, start=start, end=end), _WorkMeter()
     with use_backend(backend):
         with observe_calls(meter):
-            checker.watcher.follow(run, golden.header.order)
-        difference, steps = checker.difference(), checker.watcher.steps
+            checker.observer.follow(run, golden.header.order)
+        difference, steps = checker.difference(), checker.observer.steps
         if difference and difference.step <= min(steps, golden.steps):
             work = meter.work * (difference.step - difference.since) // (steps - start.step)
             _diagnose(run, checker, difference, backend, work)
-    seen = checker.kept if keep_step else checker.latest
-    return Verdict(difference, seen, meter.work, frozenset(checker.watcher.backends))
+    step_record = checker.kept if keep_step else checker.latest
+    return Verdict(difference, step_record, meter.work, frozenset(checker.observer.backends))
 
 
 def _diagnose(run: Run, checker: Checker, difference: Difference, backend: str, work: int) -> None:

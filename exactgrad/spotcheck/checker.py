@@ -7,7 +7,7 @@ from typing import Any
 
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Call, observe_calls
-from exactgrad.goldens.chain import Event, Watcher
+from exactgrad.goldens.chain import ChainObserver, Event
 from exactgrad.goldens.runs import Computed, OnStep, Run
 from exactgrad.observers import current_module, observe
 from exactgrad.spotcheck.plan import Sampler, SpotPlan
@@ -67,8 +67,8 @@ class SpotChecker:
         locator.move_unsettled(max(self._step - 1, first))
 
 
-class _Locator(Watcher):
-    """Names each mismatch's operation. A `Watcher`, since a PyTorch script reports to those."""
+class _Locator(ChainObserver):
+    """Names each mismatch's operation. A PyTorch script reports to a `ChainObserver`."""
 
     def __init__(self, found: list[Mismatch]) -> None:
         super().__init__(lambda seen: True)

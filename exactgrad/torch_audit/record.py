@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentTypeError
-from exactgrad.goldens.chain import Event, Watcher
+from exactgrad.goldens.chain import ChainObserver, Event
 from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE
 from exactgrad.goldens.runs import Computed, Named, OnStep
 from exactgrad.goldens.scripts import unique_names
@@ -45,7 +45,9 @@ class _Steps(Places):
     def __init__(self, on_step: OnStep) -> None:
         super().__init__()
         self._on_step = on_step
-        self._watchers = [observer for observer in observers() if isinstance(observer, Watcher)]
+        self._observers = [
+            observer for observer in observers() if isinstance(observer, ChainObserver)
+        ]
         self._called: dict[Any, None] = {}  # since the last backward(), in order
         self._inner_leaves: list[weakref.ref[Any]] = []
         self._optimizers: list[Any] = []  # of the latest update
@@ -87,21 +89,21 @@ class _Steps(Places):
         self._state = self._state_now()
 
     def operation(self, operator: Any, args: Args, kwargs: Kwargs, results: list[Any]) -> None:
-        for watcher in self._watchers:
-            if hasattr(watcher, "dispatched"):  # a spot check hears of calls without events too
-                watcher.dispatched(name_of(operator))
+        for observer in self._observers:
+            if hasattr(observer, "dispatched"):  # a spot check hears of calls without events too
+                observer.dispatched(name_of(operator))
         _, phase, module = self.here()
         groups = [(module, results)]
-        if phase == OPTIMIZER and any(watcher.wants_events for watcher in self._watchers):
+        if phase == OPTIMIZER and any(observer.wants_events for observer in self._observers):
             owners = self._owners.of(args, results)
             groups = [(owner, [x]) for owner, x in zip(owners, results, strict=True)]
-        for watcher in self._watchers:
-            watcher.backends.add(current_backend().name)
-            for name, group in groups if watcher.wants_events else ():
+        for observer in self._observers:
+            observer.backends.add(current_backend().name)
+            for name, group in groups if observer.wants_events else ():
                 if arrays := [_copy_of(x) for x in group if _is_binary32(x)]:
-                    watcher.note(Event(phase, Label(name), name_of(operator), arrays))
+                    observer.note(Event(phase, Label(name), name_of(operator), arrays))
             if phase == OPTIMIZER and self._pinned:
-                watcher.settle()
+                observer.settle()
 
     def report(self) -> None:
         if self._pinned:
@@ -126,8 +128,8 @@ class _Steps(Places):
         self._leaves = [leaf for leaf in leaves.values() if isinstance(leaf, torch.Tensor)]
         self._called, self._state = {}, None
         self._owners = _Owners(self._weights([]))
-        for watcher in self._watchers:
-            watcher.settle()
+        for observer in self._observers:
+            observer.settle()
 
     def _weights(self, optimizers: Sequence[Any]) -> dict[str, Any]:
         updated = (p for it in optimizers for group in it.param_groups for p in group["params"])

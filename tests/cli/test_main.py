@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from exactgrad import __version__
-from exactgrad.goldens import subjects
+from exactgrad.goldens import targets as subjects
 from support.goldens import TINY_OPTIONS, assert_refused, exactgrad
 
 

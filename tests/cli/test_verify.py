@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from exactgrad_cli import verification
+from exactgrad import verify as verification
 from support.goldens import (
     RUN,
     TEXT,

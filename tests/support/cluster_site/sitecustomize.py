@@ -53,7 +53,7 @@ def _drifting_from_step_5():
 
 
 def _killed_by_every_job():
-    from exactgrad.cluster import serving
+    from exactgrad.cluster import worker as serving
 
     serving._REQUESTS["work"] = lambda *args: os.kill(os.getpid(), signal.SIGKILL)
 
@@ -74,7 +74,7 @@ def _no_dask():
 
 def _killed_at_second_job():
     """Of all the workers told so, the first to get there, and only once."""
-    from exactgrad.cluster import serving
+    from exactgrad.cluster import worker as serving
 
     work, jobs = serving._REQUESTS["work"], []
 

@@ -14,6 +14,7 @@ from exactgrad.recipes.steps import Contribution, contribution
 if TYPE_CHECKING:
     from exactgrad.cluster.pool import Cluster
 
+
 # Gradients that come before their turn wait in memory, each as large as the model.
 _AHEAD = 2
 

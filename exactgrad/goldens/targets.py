@@ -1,7 +1,7 @@
-"""From a golden and what the command line gives to the run that it pins. Nothing is computed."""
+"""From a golden and the user's files to the run that it pins. Nothing is computed."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from exactgrad.goldens.format import read_golden
 from exactgrad.goldens.golden import DataFile, Golden, Header
 from exactgrad.goldens.pretrained import PretrainedModel, pinned_run
 from exactgrad.goldens.runs import Run, TrainingRun, run_of
-from exactgrad.goldens.scripts import SCRIPT_VERSION, is_script, recorded_args, script_run
+from exactgrad.goldens.scripts import SCRIPT_VERSION, is_script, recorded_args
 from exactgrad.io.documents import excerpt
 from exactgrad.io.files import PathLike
 from exactgrad.recipes import BUNDLED, LARGE, MODEL_RECIPES, RECIPES
@@ -22,16 +22,22 @@ from exactgrad.recipes.settings import settings_from_json
 from exactgrad.recipes.training import TRAIN, TextTraining
 
 
+class Script(NamedTuple):
+    path: PathLike
+    args: Sequence[str] | None  # instead of the recorded ones
+    # From the path, arguments and recipe. It may need PyTorch, so a later layer supplies it.
+    make_run: Callable[[PathLike, Sequence[str], str], Run]
+
+
 class RunInputs(NamedTuple):
     """The only way for a path to reach a run: a golden never supplies one."""
 
     data: Sequence[PathLike] = ()
-    script: PathLike | None = None
-    args: Sequence[str] | None = None  # instead of the recorded ones
+    script: Script | None = None
     model: PretrainedModel | None = None
 
 
-class Subject(NamedTuple):
+class Target(NamedTuple):
     """A golden, ready to be checked."""
 
     name: str
@@ -42,24 +48,24 @@ class Subject(NamedTuple):
     command: Sequence[str] = ()  # a script and its arguments
 
 
-def load_subjects(names: Sequence[str], given: RunInputs) -> list[Subject]:
+def load_targets(names: Sequence[str], inputs: RunInputs) -> list[Target]:
     """Files, or the names of bundled goldens; with neither, the whole bundle."""
-    if given.model and not names:
+    if inputs.model and not names:
         raise ArgumentError(f"--model needs a golden: a file, or one of {', '.join(LARGE)}")
     if names:
-        subjects = [_load(name, _bundled_as(name), given) for name in dict.fromkeys(names)]
+        targets = [_load(name, _bundled_as(name), inputs) for name in dict.fromkeys(names)]
     else:
         for orphan in bundled.orphans():
             raise FileError(f"the bundled golden {orphan} is orphaned: no recipe writes it")
-        subjects = [_load(name, item, given) for name, item in BUNDLED.items()]
+        targets = [_load(name, item, inputs) for name, item in BUNDLED.items()]
     # Passing over any of these would let the user believe that it had been checked.
-    if given.script is not None and not any(subject.command for subject in subjects):
+    if inputs.script is not None and not any(target.command for target in targets):
         raise ArgumentError("--script needs a golden that `exactgrad record` wrote")
-    if given.data and not any(subject.golden.header.data for subject in subjects):
+    if inputs.data and not any(target.golden.header.data for target in targets):
         raise ArgumentError("--data was given, but the golden pins no data file")
-    if given.model and not any(s.golden.header.recipe in MODEL_RECIPES for s in subjects):
+    if inputs.model and not any(one.golden.header.recipe in MODEL_RECIPES for one in targets):
         raise ArgumentError("--model was given, but the golden pins no model")
-    return subjects
+    return targets
 
 
 def _bundled_as(name: str) -> Bundled | Large | None:
@@ -70,37 +76,37 @@ def _bundled_as(name: str) -> Bundled | Large | None:
     return next((b for b in items if os.path.realpath(bundled.path_of(b.name)) == path), None)
 
 
-def _load(name: str, item: Bundled | Large | None, given: RunInputs) -> Subject:
+def _load(name: str, item: Bundled | Large | None, inputs: RunInputs) -> Target:
     path = bundled.path_of(item.name) if item else name
-    return subject_of(read_golden(path), name, given, item)
+    return target_of(read_golden(path), name, inputs, item)
 
 
-def subject_of(
-    golden: Golden, name: str, given: RunInputs, item: Bundled | Large | None = None
-) -> Subject:
+def target_of(
+    golden: Golden, name: str, inputs: RunInputs, item: Bundled | Large | None = None
+) -> Target:
     path = bundled.path_of(item.name) if item else name
     with _about(name):
         find_order(golden.header.order)
         if golden.header.recipe in MODEL_RECIPES:
-            return Subject(name, path, golden, _model_run(golden, given, item), item)
+            return Target(name, path, golden, _model_run(golden, inputs, item), item)
         if not is_script(golden.header):
-            return Subject(name, path, golden, _recipe_run(golden, given), item)
-        script, *args = command = _script_command(golden.header, given)
-        run = script_run(script, args, golden.header.recipe)
-        return Subject(name, path, golden, run, item, command)
+            return Target(name, path, golden, _recipe_run(golden, inputs), item)
+        run, command = _script_run(golden.header, inputs)
+        return Target(name, path, golden, run, item, command)
 
 
-def _script_command(header: Header, given: RunInputs) -> list[str]:
+def _script_run(header: Header, inputs: RunInputs) -> tuple[Run, list[str]]:
     _check_version(header, SCRIPT_VERSION)
     args = recorded_args(header)
-    if given.script is None:
+    if (script := inputs.script) is None:
         raise FileError("it pins a script; name that with --script SCRIPT.py")
     for role, file in header.data.items():
-        _input(role, file, given)
-    return [os.fspath(given.script), *(args if given.args is None else given.args)]
+        _input(role, file, inputs)
+    command = [os.fspath(script.path), *(args if script.args is None else script.args)]
+    return script.make_run(command[0], command[1:], header.recipe), command
 
 
-def _recipe_run(golden: Golden, given: RunInputs) -> Run:
+def _recipe_run(golden: Golden, inputs: RunInputs) -> Run:
     header = golden.header
     recipe = RECIPES.get(header.recipe)
     if recipe is None:
@@ -111,20 +117,20 @@ def _recipe_run(golden: Golden, given: RunInputs) -> Run:
     settings = settings_from_json(recipe.settings, header.settings)
     if (steps := recipe.count_steps(settings)) != golden.steps:
         raise FileError(f"it is damaged: its settings make {steps} steps, not {golden.steps}")
-    inputs = {role: _input(role, file, given) for role, file in header.data.items()}
+    contents = {role: _input(role, file, inputs) for role, file in header.data.items()}
     if recipe is TRAIN:
-        return TrainingRun(lambda: TextTraining(settings, inputs["text"]))
-    return run_of(lambda: recipe.run(settings, inputs))
+        return TrainingRun(lambda: TextTraining(settings, contents["text"]))
+    return run_of(lambda: recipe.run(settings, contents))
 
 
-def _model_run(golden: Golden, given: RunInputs, item: Bundled | Large | None) -> Run:
+def _model_run(golden: Golden, inputs: RunInputs, item: Bundled | Large | None) -> Run:
     recipe = MODEL_RECIPES[golden.header.recipe]
     _check_version(golden.header, recipe.version)
     settings = settings_from_json(recipe.settings, golden.header.settings)
-    if given.model is None:
+    if inputs.model is None:
         model = item.model if isinstance(item, Large) else "MODEL"
         raise FileError(f"it pins a model; name that with --model {model}")
-    return pinned_run(recipe, settings, golden.header, given.model, given.data)
+    return pinned_run(recipe, settings, golden.header, inputs.model, inputs.data)
 
 
 def _check_version(header: Header, version: int) -> None:
@@ -136,9 +142,9 @@ def _check_version(header: Header, version: int) -> None:
         )
 
 
-def _input(role: str, recorded: DataFile, given: RunInputs) -> bytes:
+def _input(role: str, recorded: DataFile, inputs: RunInputs) -> bytes:
     own = bundled.data_path(recorded.file)
-    return matching_data(role, recorded, given.data or ([own] if own else []))
+    return matching_data(role, recorded, inputs.data or ([own] if own else []))
 
 
 @contextmanager

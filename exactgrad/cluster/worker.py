@@ -10,52 +10,52 @@ from exactgrad.cluster.admission import self_test
 from exactgrad.cluster.jobs import pack
 from exactgrad.errors import ExactGradError
 
-# A command that is killed never says goodbye, so the oldest seat is given up for a new one.
-_MAX_SEATS = 4
+# A command that is killed never says goodbye, so the oldest session is dropped for a new one.
+_MAX_SESSIONS = 4
 
 
-class _Seat(NamedTuple):
+class _Session(NamedTuple):
     backend: str
     held: dict[str, Any]
 
 
-_seats: dict[str, _Seat] = {}
+_sessions: dict[str, _Session] = {}
 
 
-def serve(request: str, ticket: str, *args: Any) -> Any:
-    return _REQUESTS[request](ticket, *args)
+def serve(request: str, session_id: str, *args: Any) -> Any:
+    return _REQUESTS[request](session_id, *args)
 
 
-def _admit(ticket: str, backends: Sequence[str]) -> tuple[str, dict[str, str]] | str:
+def _admit(session_id: str, backends: Sequence[str]) -> tuple[str, dict[str, str]] | str:
     """The backend and the machine's facts, or the reason for a refusal."""
     try:
         backends = backends or [default_backend_name()]
         self_test(backends)
     except ExactGradError as error:
         return str(error)
-    _seats[ticket] = _Seat(backends[0], {})
-    for old in list(_seats)[:-_MAX_SEATS]:
-        _seats.pop(old, None)
+    _sessions[session_id] = _Session(backends[0], {})
+    for old in list(_sessions)[:-_MAX_SESSIONS]:
+        _sessions.pop(old, None)
     return backends[0], machine_facts(backends)
 
 
-def _work(ticket: str, job: Any, slots: Sequence[str], new: Mapping[str, Any]) -> Any:
+def _work(session_id: str, job: Any, slots: Sequence[str], new: Mapping[str, Any]) -> Any:
     """None from a process that was never admitted, as after a restart at the same address."""
-    if (seat := _seats.get(ticket)) is None:
+    if (session := _sessions.get(session_id)) is None:
         return None
     try:
-        with use_backend(seat.backend):
+        with use_backend(session.backend):
             for slot, packed in new.items():
-                seat.held.pop(slot, None)
-                seat.held[slot] = pickle.loads(packed)()
+                session.held.pop(slot, None)
+                session.held[slot] = pickle.loads(packed)()
             function, args = pickle.loads(job)
-            return pack(function(*(seat.held[slot] for slot in slots), *args))
+            return pack(function(*(session.held[slot] for slot in slots), *args))
     except ExactGradError as error:
         return pack(error)
 
 
-def _leave(ticket: str) -> None:
-    _seats.pop(ticket, None)
+def _leave(session_id: str) -> None:
+    _sessions.pop(session_id, None)
 
 
 _REQUESTS: dict[str, Any] = {"admit": _admit, "work": _work, "leave": _leave}

@@ -1,0 +1,160 @@
+"""Pins a user's run in a golden: a script's, or a pretrained model's."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from exactgrad.backends.selection import use_backend, use_order
+from exactgrad.errors import ArgumentError
+from exactgrad.goldens.data_files import read_data
+from exactgrad.goldens.format import write_golden
+from exactgrad.goldens.golden import GOLDEN, DataFile, Golden
+from exactgrad.goldens.pretrained import (
+    MAX_SPELLED_IDS,
+    TOKENS,
+    PretrainedModel,
+    model_header,
+    tokens_pin,
+)
+from exactgrad.goldens.record import NothingToPinError, record
+from exactgrad.goldens.runs import Run, run_of
+from exactgrad.goldens.scripts import SCRIPT, TORCH_SCRIPT, script_header, script_run
+from exactgrad.io.files import PathLike
+from exactgrad.models import LanguageModel
+from exactgrad.models.sampling import default_temperature
+from exactgrad.recipes import scoring
+from exactgrad.recipes.base import ModelRecipe, Step
+from exactgrad.recipes.examples import Example, check_range, example_of, parse_ids, spell, spell_ids
+from exactgrad.recipes.generating import GENERATE, GenerateSettings, generate
+
+
+def watched_script(path: PathLike, args: Sequence[str], recipe: str) -> Run:
+    """The script's run under the hooks of its recipe. Recording and verifying both start here."""
+    if recipe != TORCH_SCRIPT:
+        return script_run(path, args)
+    import exactgrad.torch  # noqa: F401  (it says what to install)
+    from exactgrad.torch_audit.record import reporting_steps
+
+    return script_run(path, args, reporting_steps)
+
+
+def record_script(
+    script: str, args: Sequence[str], path: str, *, data: Sequence[str], is_torch: bool, order: str
+) -> Golden:
+    """Run the script on the backend in force, and write its golden to `path`."""
+    recipe = TORCH_SCRIPT if is_torch else SCRIPT
+    run = watched_script(script, args, recipe)
+    header = script_header(args, order, map(read_data, data), recipe)
+    GOLDEN.check_destination(path, keep=[script, *data])
+    try:
+        golden = record(header, run)
+    except NothingToPinError as error:
+        if is_torch:
+            hint = "on a PyTorch tensor; for a script written in exactgrad, leave out --torch"
+        elif "torch" in sys.modules:
+            hint = "on an exactgrad tensor; for a PyTorch script, add --torch"
+        else:
+            raise
+        raise NothingToPinError(f"{error} {hint}") from error
+    write_golden(golden, path)
+    return golden
+
+
+def example_from(model: PretrainedModel, text: str | None, ids: str | None) -> Example:
+    """From the ids if there are any, or else from the text."""
+    tokens = model.tokenizer().encode(os.fsencode(text or "")) if ids is None else parse_ids(ids)
+    return check_range(example_of(tokens), model.config.vocab_size)
+
+
+def generation_of(
+    model: PretrainedModel,
+    prompt: str | None,
+    ids: str | None,
+    max_new_tokens: int,
+    sampling: Mapping[str, Any],
+) -> tuple[GenerateSettings, list[int]]:
+    """The settings, and the tokens to continue. In `sampling`, None stands for the default."""
+    stop = model.config.eos_token_ids
+    # With no prompt, write as after the end of another text.
+    lead = example_from(model, prompt, ids).ids.tolist() or list(stop[:1])
+    if not lead:
+        raise ArgumentError("the prompt is empty, and the model has no token to start from")
+    chosen = {name: value for name, value in sampling.items() if value is not None}
+    chosen.setdefault("temperature", str(default_temperature(*sampling.values())))
+    return GenerateSettings(spell_ids(lead), spell_ids(stop), max_new_tokens, **chosen), lead
+
+
+class ScoreJob:
+    """What is scored, in which windows. The golden spells the tokens out, but for a long file's."""
+
+    def __init__(
+        self,
+        model: PretrainedModel,
+        examples: Sequence[Example],
+        context: int | None,
+        stride: int | None,
+        *,
+        grads: bool,
+        is_file: bool,
+    ) -> None:
+        self.examples = examples
+        self.tokens = sum(len(example.ids) for example in examples)
+        self.is_spelled = not is_file or self.tokens <= MAX_SPELLED_IDS
+        if context is None:
+            context = max(2, model.config.max_position_embeddings)
+        stride = context // 2 if stride is None else stride
+        ids = spell(examples) if self.is_spelled else ""
+        self.settings = scoring.ScoreSettings(context, stride, grads, ids)
+        windows = scoring.windows_of(examples, self.settings)
+        self.windows, self.targets = len(windows), sum(map(scoring.count_targets, windows))
+
+
+class PinnedRun:
+    """A pretrained model's run, whose golden is written if there is a `path`."""
+
+    def __init__(
+        self,
+        model: PretrainedModel,
+        path: str | None,
+        backend: str,
+        order: str,
+        keep: Sequence[str] = (),
+    ) -> None:
+        if path is not None:
+            GOLDEN.check_destination(path, keep=[*keep, *model.paths])
+        self._model, self._path, self._backend, self._order = model, path, backend, order
+
+    def score(self, job: ScoreJob, on_window: Callable[[int], None]) -> Golden:
+        settings, examples = job.settings, job.examples
+        data = {} if job.is_spelled else {TOKENS: tokens_pin(examples)}
+        return self._compute(
+            scoring.SCORE,
+            settings,
+            lambda net: scoring.score(settings, net, examples, on_window),
+            data,
+        )
+
+    def generate(
+        self, settings: GenerateSettings, lead: Sequence[int], on_token: Callable[[int], None]
+    ) -> Golden:
+        return self._compute(
+            GENERATE, settings, lambda net: generate(settings, net, [example_of(lead)], on_token)
+        )
+
+    def _compute(
+        self,
+        recipe: ModelRecipe[Any],
+        settings: Any,
+        steps: Callable[[LanguageModel], Iterable[Step]],
+        data: Mapping[str, DataFile] | None = None,
+    ) -> Golden:
+        """Only a golden that is written pays for digests of the model's files and of the nodes."""
+        pins = {} if self._path is None else {**self._model.pins, **(data or {})}
+        header = model_header(recipe, settings, pins, self._order)
+        with use_backend(self._backend), use_order(self._order):
+            run = run_of(lambda: steps(self._model.load()))
+            golden = record(header, run, with_nodes=self._path is not None)
+        if self._path is not None:
+            write_golden(golden, self._path)
+        return golden
