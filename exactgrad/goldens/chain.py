@@ -69,14 +69,14 @@ class Event(NamedTuple):
         return str(self.label or "")
 
 
-class Link(NamedTuple):
+class ChainState(NamedTuple):
     """The chain's digest after a step."""
 
     step: int = 0
     digest: str = CHAIN_START
 
 
-BEGINNING = Link()
+BEGINNING = ChainState()
 
 
 class StepRecord(NamedTuple):
@@ -122,7 +122,7 @@ class ChainObserver(Observer):
         on_record: OnRecord,
         keep_events: bool = False,
         with_nodes: bool = True,
-        start: Link = BEGINNING,
+        start: ChainState = BEGINNING,
     ) -> None:
         self.steps = start.step
         self.backends: set[str] = set()  # those that really computed: a script may choose its own

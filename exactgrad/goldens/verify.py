@@ -143,7 +143,7 @@ def replay(run: Run, checker: Checker, difference: Difference, backend: str, oth
 def _run_again(
     run: Run, checker: Checker, backend: str, after: int, on_record: Callable[[StepRecord], bool]
 ) -> tuple[StepRecord | None, set[str]]:
-    """Switch to `backend` after a step. Gives the last step's record, and the backends used since."""
+    """Switch to `backend` after a step. Gives the last record, and the backends used since."""
     latest: StepRecord | None = None
 
     def switch_backend(step_record: StepRecord) -> bool:
