@@ -85,7 +85,7 @@ def test_a_golden_knows_its_model_and_needs_no_tokenizer(monkeypatch):
 
 @pytest.mark.parametrize("is_spelled", [True, False])
 def test_a_scored_file_is_known_by_its_ids(monkeypatch, is_spelled):
-    monkeypatch.setattr(model_runs, "MAX_SPELLED_IDS", 99 if is_spelled else 5)
+    monkeypatch.setattr("exactgrad.record.MAX_SPELLED_IDS", 99 if is_spelled else 5)
     Path("in.jsonl").write_text('{"text": "the hen and the egg"}\n{"ids": [1, 2]}\n')
     assert report("score", "bpe", "--file=in.jsonl", "--golden=run.json")["windows"] == 4
     assert verify().exit_code == (0 if is_spelled else 2)

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from exactgrad import __version__
-from exactgrad.goldens import targets as subjects
 from support.goldens import TINY_OPTIONS, assert_refused, exactgrad
 
 
@@ -86,5 +85,5 @@ def test_no_failure_passes_for_a_verdict(monkeypatch, fault, status):
     def fail(*_):
         raise fault
 
-    monkeypatch.setattr(subjects, "load_subjects", fail)
+    monkeypatch.setattr("exactgrad.verify.load_targets", fail)
     assert exactgrad("verify").exit_code == status
