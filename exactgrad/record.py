@@ -23,10 +23,18 @@ from exactgrad.goldens.scripts import SCRIPT, TORCH_SCRIPT, script_header, scrip
 from exactgrad.io.files import PathLike
 from exactgrad.models import LanguageModel
 from exactgrad.models.sampling import default_temperature
-from exactgrad.recipes import scoring
 from exactgrad.recipes.base import ModelRecipe, Step
-from exactgrad.recipes.examples import Example, check_range, example_of, parse_ids, spell, spell_ids
-from exactgrad.recipes.generating import GENERATE, GenerateSettings, generate
+from exactgrad.recipes.datasets import Example, check_range, example_of, parse_ids, spell, spell_ids
+from exactgrad.recipes.pretrained import (
+    GENERATE,
+    SCORE,
+    GenerateSettings,
+    ScoreSettings,
+    count_targets,
+    generate,
+    score,
+    windows_of,
+)
 
 
 def watched_script(path: PathLike, args: Sequence[str], recipe: str) -> Run:
@@ -105,9 +113,9 @@ class ScoreJob:
             context = max(2, model.config.max_position_embeddings)
         stride = context // 2 if stride is None else stride
         ids = spell(examples) if self.is_spelled else ""
-        self.settings = scoring.ScoreSettings(context, stride, grads, ids)
-        windows = scoring.windows_of(examples, self.settings)
-        self.windows, self.targets = len(windows), sum(map(scoring.count_targets, windows))
+        self.settings = ScoreSettings(context, stride, grads, ids)
+        windows = windows_of(examples, self.settings)
+        self.windows, self.targets = len(windows), sum(map(count_targets, windows))
 
 
 class PinnedRun:
@@ -129,9 +137,9 @@ class PinnedRun:
         settings, examples = job.settings, job.examples
         data = {} if job.is_spelled else {TOKENS: tokens_pin(examples)}
         return self._compute(
-            scoring.SCORE,
+            SCORE,
             settings,
-            lambda net: scoring.score(settings, net, examples, on_window),
+            lambda net: score(settings, net, examples, on_window),
             data,
         )
 

@@ -25,9 +25,9 @@ from exactgrad.goldens.runs import recipe_header, run_of
 from exactgrad.io.files import PathLike, check_writable, read_bytes, write_atomically
 from exactgrad.io.text import printable
 from exactgrad.models.sources import is_safetensors
-from exactgrad.models.tokenizing import MAX_TOKENIZER_BYTES, TextStream
-from exactgrad.recipes.examples import example_of
-from exactgrad.recipes.finetuning import FINETUNE, FinetuneSettings, finetuning
+from exactgrad.models.tokenizer import MAX_TOKENIZER_BYTES, TextStream
+from exactgrad.recipes.datasets import example_of
+from exactgrad.recipes.pretrained import FINETUNE, FinetuneSettings, finetuning
 from exactgrad.recipes.training import TRAIN, TextTraining, Training, TrainSettings
 from exactgrad.teach.loss_curve import LossCurve
 
