@@ -112,7 +112,9 @@ class VerifyJobs:
                 if turn < self._turn:
                     break
                 path = str(job.folder.path_of(segment.start))
-                saved = read_bytes(path, MAX_CHECKPOINT_BYTES, "checkpoint") if segment.start else b""
+                saved = (
+                    read_bytes(path, MAX_CHECKPOINT_BYTES, "checkpoint") if segment.start else b""
+                )
                 self._asked.append((turn, segment))
                 is_last = segment.end == job.span.end
                 yield Job(_verified, (segment, path, saved, options, is_last), (shared,))
