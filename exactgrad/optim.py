@@ -1,4 +1,4 @@
-"""Optimizers, gradient clipping and a learning-rate schedule. docs/training.md has the arithmetic.
+"""Optimizers, gradient clipping and a learning-rate schedule. docs/numerics.md has the arithmetic.
 
 Every hyperparameter is rounded to binary32 once, and scalars are computed by the soft-float.
 """

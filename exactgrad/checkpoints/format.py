@@ -1,4 +1,4 @@
-"""A training run's state after a step, as a file. The format is frozen: docs/checkpoints.md."""
+"""A training run's state after a step, as a file. The format is frozen: docs/training.md."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Layers, with PyTorch's names. docs/training.md has their arithmetic."""
+"""Layers, with PyTorch's names. docs/api.md has their arithmetic."""
 
 from exactgrad.nn import utils
 from exactgrad.nn.containers import ModuleList, Sequential
