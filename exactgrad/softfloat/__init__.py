@@ -1,7 +1,8 @@
 """IEEE-754 binary32 in Python integers: bit patterns in, bit patterns out.
 
 Nothing here uses the CPU's floating-point unit, so no process state can change a result.
-An operation that can round or raise a flag takes an optional last argument, a `Context`.
+An operation that can round or raise a flag takes an optional argument, a `Context`.
+After that, `fmt=BINARY64` makes an arithmetic or elementary function work in binary64.
 """
 
 from exactgrad.softfloat.arithmetic import abs, add, div, fma, mul, neg, rsqrt, sqrt, sub

@@ -12,7 +12,7 @@ from exactgrad.softfloat.formats import (
     unpack,
     with_sign,
 )
-from exactgrad.softfloat.nan import is_nan, propagate_nan
+from exactgrad.softfloat.nan import canonical_nan, is_nan, propagate_nan
 from exactgrad.softfloat.rounding import drop_bits, loses_bits, round_to_format
 
 INT32_MODULUS = 1 << 32
@@ -26,7 +26,8 @@ def convert(bits: int, source: Format, target: Format, ctx: Context | None = Non
     if exponent != NON_FINITE:
         return round_to_format(negative, significand, exponent, ctx, target)
     if significand:
-        return propagate_nan(ctx, bits, source=source, target=target)
+        propagate_nan(ctx, bits, fmt=source)
+        return canonical_nan(target)
     return with_sign(negative, target.infinity, target)
 
 

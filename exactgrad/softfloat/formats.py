@@ -24,11 +24,13 @@ class Format:
         self.quiet_bit = self.hidden_bit >> 1
         self.field_mask = (1 << exponent_bits) - 1
         self.sign_bit = 1 << (self.width - 1)
+        self.magnitude_mask = self.sign_bit - 1
         self.pattern_count = 1 << self.width
         self.infinity = self.field_mask << fraction_bits
         # The magnitude after the largest finite one.
         self.overflow = {"": self.infinity, "fn": self.sign_bit - 1, "fnuz": self.sign_bit}[variant]
         bias = (self.field_mask >> 1) + (variant == "fnuz")
+        self.one = bias << fraction_bits
         self.min_quantum = 1 - bias - fraction_bits  # the smallest subnormal is 2**min_quantum
 
 
@@ -92,5 +94,5 @@ def with_sign(negative: bool, magnitude: int, fmt: Format = BINARY32) -> int:
     return magnitude | fmt.sign_bit if negative else magnitude
 
 
-def is_zero(bits: int) -> bool:
-    return pattern(bits) & MAGNITUDE == 0
+def is_zero(bits: int, fmt: Format = BINARY32) -> bool:
+    return pattern(bits, fmt) & fmt.magnitude_mask == 0

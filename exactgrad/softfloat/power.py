@@ -10,10 +10,10 @@ from exactgrad.softfloat.arithmetic import pole
 from exactgrad.softfloat.context import Context
 from exactgrad.softfloat.exponential import exp_fixed
 from exactgrad.softfloat.formats import (
-    INFINITY,
-    MAGNITUDE,
+    BINARY32,
+    BINARY64,
     NON_FINITE,
-    ONE,
+    Format,
     is_zero,
     pattern,
     unpack,
@@ -24,40 +24,42 @@ from exactgrad.softfloat.nan import invalid, is_nan, is_signaling, propagate_nan
 from exactgrad.softfloat.rounding import round_to_format
 from exactgrad.softfloat.ziv import round_estimate, to_fixed
 
-LARGEST_EXACT_POWER = 15  # 3¹⁶ has 26 bits, more than a boundary
+# 3¹⁶ has 26 bits and 3³⁵ has 56, more than a boundary.
+LARGEST_EXACT_POWER = {BINARY32: 15, BINARY64: 34}
 
 
-def pow(x: int, y: int, ctx: Context | None = None) -> int:
+def pow(x: int, y: int, ctx: Context | None = None, fmt: Format = BINARY32) -> int:
     """x**y, correctly rounded, with the special cases of IEEE-754's pow."""
-    x, y = pattern(x), pattern(y)
-    if x == ONE or is_zero(y):  # 1 whatever the other operand is, even a quiet NaN
-        return propagate_nan(ctx, x, y) if is_signaling(x) or is_signaling(y) else ONE
-    if is_nan(x) or is_nan(y):
-        return propagate_nan(ctx, x, y)
-    x_negative, x_significand, x_exponent = unpack(x)
-    y_negative, y_significand, y_exponent = unpack(y)
+    x, y = pattern(x, fmt), pattern(y, fmt)
+    if x == fmt.one or is_zero(y, fmt):  # 1 whatever the other operand is, even a quiet NaN
+        signals = is_signaling(x, fmt) or is_signaling(y, fmt)
+        return propagate_nan(ctx, x, y, fmt=fmt) if signals else fmt.one
+    if is_nan(x, fmt) or is_nan(y, fmt):
+        return propagate_nan(ctx, x, y, fmt=fmt)
+    x_negative, x_significand, x_exponent = unpack(x, fmt)
+    y_negative, y_significand, y_exponent = unpack(y, fmt)
     if y_exponent == NON_FINITE:
-        return _infinite_power(x & MAGNITUDE, y_negative)
+        return _infinite_power(x & fmt.magnitude_mask, y_negative, fmt)
     y_odd, y_scale = _odd_part(-y_significand if y_negative else y_significand, y_exponent)
     negative = x_negative and y_scale == 0  # y is an odd integer
     if x_exponent == NON_FINITE:
-        return with_sign(negative, 0 if y_negative else INFINITY)
+        return with_sign(negative, 0 if y_negative else fmt.infinity, fmt)
     if not x_significand:
-        return pole(negative, ctx) if y_negative else with_sign(negative, 0)
+        return pole(negative, ctx, fmt) if y_negative else with_sign(negative, 0, fmt)
     if x_negative and y_scale < 0:
-        return invalid(ctx)
+        return invalid(ctx, fmt)
     x_odd, x_scale = _odd_part(x_significand, x_exponent)
-    if exact := _exact_power(x_odd, x_scale, y_odd, y_scale):
-        return round_to_format(negative, *exact, ctx)
+    if exact := _exact_power(x_odd, x_scale, y_odd, y_scale, fmt):
+        return round_to_format(negative, *exact, ctx, fmt)
     return round_estimate(
-        lambda bits: _power_fixed(x_odd, x_scale, y_odd, y_scale, bits), ctx, negative
+        lambda bits: _power_fixed(x_odd, x_scale, y_odd, y_scale, bits), ctx, fmt, negative
     )
 
 
-def _infinite_power(magnitude: int, y_negative: bool) -> int:
-    if magnitude == ONE:
-        return ONE
-    return INFINITY if (magnitude < ONE) == y_negative else 0
+def _infinite_power(magnitude: int, y_negative: bool, fmt: Format) -> int:
+    if magnitude == fmt.one:
+        return fmt.one
+    return fmt.infinity if (magnitude < fmt.one) == y_negative else 0
 
 
 def _odd_part(significand: int, exponent: int) -> tuple[int, int]:
@@ -66,7 +68,9 @@ def _odd_part(significand: int, exponent: int) -> tuple[int, int]:
     return significand >> zeros, exponent + zeros
 
 
-def _exact_power(x_odd: int, x_scale: int, y_odd: int, y_scale: int) -> tuple[int, int] | None:
+def _exact_power(
+    x_odd: int, x_scale: int, y_odd: int, y_scale: int, fmt: Format
+) -> tuple[int, int] | None:
     """x**y as (significand, exponent), or None, in which case it is certainly not a boundary.
 
     If y = n / 2**j with n odd, x**y is rational only if x is a perfect 2**j-th power. That leaves
@@ -81,7 +85,7 @@ def _exact_power(x_odd: int, x_scale: int, y_odd: int, y_scale: int) -> tuple[in
     n = y_odd << max(y_scale, 0)
     if x_odd == 1:
         return 1, x_scale * n
-    if 0 < n <= LARGEST_EXACT_POWER:
+    if 0 < n <= LARGEST_EXACT_POWER[fmt]:
         return x_odd**n, x_scale * n
     return None
 

@@ -58,15 +58,21 @@ def loses_bits(magnitude: int, count: int) -> bool:
 
 
 def round_ratio(
-    negative: bool, numerator: int, denominator: int, exponent: int, ctx: Context | None
+    negative: bool,
+    numerator: int,
+    denominator: int,
+    exponent: int,
+    ctx: Context | None,
+    fmt: Format = BINARY32,
 ) -> int:
-    """The binary32 pattern of ±(numerator / denominator) · 2**exponent, rounded once."""
-    shift = BINARY32.precision + 1 + denominator.bit_length() - numerator.bit_length()
+    """The pattern of ±(numerator / denominator) · 2**exponent, rounded once."""
+    shift = fmt.precision + 1 + denominator.bit_length() - numerator.bit_length()
     if shift >= 0:
         quotient, remainder = divmod(numerator << shift, denominator)
     else:
         quotient, remainder = divmod(numerator, denominator << -shift)
-    return round_to_format(negative, quotient << 1 | (remainder != 0), exponent - shift - 1, ctx)
+    jammed = quotient << 1 | (remainder != 0)
+    return round_to_format(negative, jammed, exponent - shift - 1, ctx, fmt)
 
 
 def _truncates(negative: bool, rounding: str) -> bool:

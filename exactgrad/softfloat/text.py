@@ -1,10 +1,19 @@
 """Reading and writing decimal and hexadecimal text."""
 
 import re
+from decimal import Decimal
 
 from exactgrad.errors import ArgumentError, ArgumentTypeError
 from exactgrad.softfloat.context import Context
-from exactgrad.softfloat.formats import INFINITY, MAGNITUDE, NON_FINITE, pattern, unpack, with_sign
+from exactgrad.softfloat.formats import (
+    BINARY32,
+    MAGNITUDE,
+    NON_FINITE,
+    Format,
+    pattern,
+    unpack,
+    with_sign,
+)
 from exactgrad.softfloat.nan import canonical_nan
 from exactgrad.softfloat.rounding import round_ratio, round_to_format
 
@@ -12,20 +21,20 @@ from exactgrad.softfloat.rounding import round_ratio, round_to_format
 DECIMAL = r"(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:e([+-]?[0-9]+))?"
 HEXADECIMAL = r"0x(?=\.?[0-9a-f])([0-9a-f]*)(?:\.([0-9a-f]*))?(?:p([+-]?[0-9]+))?"
 
-# No rounding boundary has more than 114 significant digits, so of the digits past this many it
+# No rounding boundary has more than 769 significant digits, so of the digits past this many it
 # only matters whether any is not zero.
-DECIDING_DIGITS = 120
+DECIDING_DIGITS = 780
 # An exponent with more digits outweighs any string of digits that fits in memory.
 EXPONENT_DIGITS = 20
-# 10**40 overflows, and 10**−50 is less than a quarter of the smallest subnormal.
-HUGE_POWER = 40
-TINY_POWER = -50
+# 10**310 overflows, and 10**−330 is less than a quarter of the smallest subnormal.
+HUGE_POWER = 310
+TINY_POWER = -330
 # Every binary32 number is a whole multiple of 10**−149.
 FRACTION_DIGITS = 149
 BYTE_ORDER_MARK = "\ufeff"
 
 
-def parse(text: str, ctx: Context | None = None) -> int:
+def parse(text: str, ctx: Context | None = None, fmt: Format = BINARY32) -> int:
     """A decimal or hexadecimal number, `inf`, `infinity` or `nan`, rounded once.
 
     Letter case and surrounding space do not matter. The time is linear in the text's length.
@@ -38,15 +47,16 @@ def parse(text: str, ctx: Context | None = None) -> int:
         body = body[1:]
     if match := re.fullmatch(DECIMAL, body):
         whole, fraction, power = match.groups("")
-        return _round_decimal(negative, whole + fraction, _exponent(power) - len(fraction), ctx)
+        exponent = _exponent(power) - len(fraction)
+        return _round_decimal(negative, whole + fraction, exponent, ctx, fmt)
     if match := re.fullmatch(HEXADECIMAL, body):
         whole, fraction, power = match.groups("")
         exponent = _exponent(power) - 4 * len(fraction)
-        return round_to_format(negative, int(whole + fraction, 16), exponent, ctx)
+        return round_to_format(negative, int(whole + fraction, 16), exponent, ctx, fmt)
     if body in ("inf", "infinity"):
-        return with_sign(negative, INFINITY)
+        return with_sign(negative, fmt.infinity, fmt)
     if body == "nan":
-        return canonical_nan()
+        return canonical_nan(fmt)
     shown = text if len(text) <= 40 else text[:40] + "..."
     raise ArgumentError(f"{shown!r} is not a decimal or hexadecimal number")
 
@@ -84,7 +94,9 @@ def _exponent(text: str) -> int:
     return -size if text.startswith("-") else size
 
 
-def _round_decimal(negative: bool, digits: str, power: int, ctx: Context | None) -> int:
+def _round_decimal(
+    negative: bool, digits: str, power: int, ctx: Context | None, fmt: Format
+) -> int:
     """±digits · 10**power, first replaced by a short number that rounds the same way."""
     digits = digits.lstrip("0") or "0"
     point = min(max(len(digits) + power, TINY_POWER), HUGE_POWER + 1)
@@ -92,9 +104,10 @@ def _round_decimal(negative: bool, digits: str, power: int, ctx: Context | None)
         rest = "1" if digits[DECIDING_DIGITS:].strip("0") else ""
         digits = digits[:DECIDING_DIGITS] + rest
     power = point - len(digits)
+    significand = int(Decimal(digits))  # `int` may be set to refuse over 640 digits
     if power >= 0:
-        return round_to_format(negative, int(digits) * 10**power, 0, ctx)
-    return round_ratio(negative, int(digits), 10**-power, 0, ctx)
+        return round_to_format(negative, significand * 10**power, 0, ctx, fmt)
+    return round_ratio(negative, significand, 10**-power, 0, ctx, fmt)
 
 
 def _shortest(exact: int, magnitude: int) -> int:

@@ -9,46 +9,44 @@ import operator
 from exactgrad.errors import ArgumentError
 from exactgrad.softfloat.constants import pi
 from exactgrad.softfloat.context import Context
-from exactgrad.softfloat.formats import NON_FINITE, ONE, unpack, with_sign
+from exactgrad.softfloat.formats import BINARY32, NON_FINITE, Format, unpack, with_sign
 from exactgrad.softfloat.nan import invalid, propagate_nan
+from exactgrad.softfloat.rounding import round_to_format
 from exactgrad.softfloat.ziv import round_estimate, to_fixed
 
-HALF = 0x3F000000
-# An argument holds fewer than 2¹²⁸ right angles, so with this many more bits of π, taking them
-# all off costs less than one unit.
-REDUCTION_BITS = 130
 
-
-def sin(a: int, ctx: Context | None = None) -> int:
+def sin(a: int, ctx: Context | None = None, fmt: Format = BINARY32) -> int:
     """sin a, correctly rounded."""
-    negative, significand, exponent = unpack(a)
+    negative, significand, exponent = unpack(a, fmt)
     if exponent == NON_FINITE:
-        return propagate_nan(ctx, a) if significand else invalid(ctx)
+        return propagate_nan(ctx, a, fmt=fmt) if significand else invalid(ctx, fmt)
     if not significand:
-        return with_sign(negative, 0)
-    return round_estimate(lambda bits: _shifted_sine(significand, exponent, 0, bits), ctx, negative)
+        return with_sign(negative, 0, fmt)
+    return round_estimate(
+        lambda bits: _shifted_sine(significand, exponent, 0, bits), ctx, fmt, negative
+    )
 
 
-def cos(a: int, ctx: Context | None = None) -> int:
+def cos(a: int, ctx: Context | None = None, fmt: Format = BINARY32) -> int:
     """cos a, correctly rounded."""
-    _, significand, exponent = unpack(a)
+    _, significand, exponent = unpack(a, fmt)
     if exponent == NON_FINITE:
-        return propagate_nan(ctx, a) if significand else invalid(ctx)
+        return propagate_nan(ctx, a, fmt=fmt) if significand else invalid(ctx, fmt)
     if not significand:
-        return ONE
-    return round_estimate(lambda bits: _shifted_sine(significand, exponent, 1, bits), ctx)
+        return fmt.one
+    return round_estimate(lambda bits: _shifted_sine(significand, exponent, 1, bits), ctx, fmt)
 
 
-def unit_root(k: int, n: int) -> tuple[int, int]:
+def unit_root(k: int, n: int, fmt: Format = BINARY32) -> tuple[int, int]:
     """cos(2πk/n) and sin(2πk/n), rounded to nearest even. An exact zero is +0."""
     k, n = operator.index(k), operator.index(n)
     if n < 1:
         raise ArgumentError(f"a root of unity needs n of at least 1, not {n}")
     quadrant, part = divmod(4 * k, n)
-    return _sine_in_quadrant(quadrant + 1, part, n), _sine_in_quadrant(quadrant, part, n)
+    return _sine_in_quadrant(quadrant + 1, part, n, fmt), _sine_in_quadrant(quadrant, part, n, fmt)
 
 
-def _sine_in_quadrant(quadrant: int, part: int, n: int) -> int:
+def _sine_in_quadrant(quadrant: int, part: int, n: int, fmt: Format) -> int:
     """The sine of quadrant + part/n right angles."""
     negative = quadrant % 4 >= 2
     if quadrant % 2:
@@ -56,21 +54,24 @@ def _sine_in_quadrant(quadrant: int, part: int, n: int) -> int:
     if part == 0:
         return 0
     if n in (part, 3 * part):
-        return with_sign(negative, ONE if part == n else HALF)
+        return round_to_format(negative, 1, 0 if part == n else -1, None, fmt)
     return round_estimate(
-        lambda bits: (_sine_fixed(pi(bits - 1) * part // n, bits), -bits), None, negative
+        lambda bits: (_sine_fixed(pi(bits - 1) * part // n, bits), -bits), None, fmt, negative
     )
 
 
 def _shifted_sine(significand: int, exponent: int, right_angles: int, bits: int) -> tuple[int, int]:
     """An estimate of sin(significand · 2**exponent + right_angles · π/2)."""
-    wide = bits + REDUCTION_BITS
+    # The argument holds fewer than 2**(extra − 2) right angles, so with that many more bits of π,
+    # taking them all off costs less than one unit. Whole words, so that π is seldom computed anew.
+    extra = (max(significand.bit_length() + exponent, 0) | 63) + 2
+    wide = bits + extra
     right_angle = pi(wide - 1)
     quadrant, angle = divmod(to_fixed(significand, exponent, wide), right_angle)
     quadrant += right_angles
     if quadrant % 2:
         angle = right_angle - angle
-    sine = _sine_fixed(angle >> REDUCTION_BITS, bits)
+    sine = _sine_fixed(angle >> extra, bits)
     return -sine if quadrant % 4 >= 2 else sine, -bits
 
 
