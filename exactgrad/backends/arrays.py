@@ -14,11 +14,11 @@ from exactgrad import softfloat as sf
 from exactgrad.backends import fpstate
 from exactgrad.backends.formula import Number
 from exactgrad.errors import ArgumentTypeError, OutOfRangeError, ShapeError
-from exactgrad.softfloat.formats import BINARY64, INFINITY, MAGNITUDE
-from exactgrad.softfloat.rounding import round_to_format
+from exactgrad.softfloat.formats import BINARY32, BINARY64, Format
+from exactgrad.softfloat.nan import canonical_nan
 
-# A backend's own array of binary32 values. It has numpy's shape, ndim, size, basic indexing,
-# reshape, transpose and swapaxes. Never compute with its operators, and never write to it.
+# A backend's own array of binary32 or binary64 values. It has numpy's shape, ndim, size, basic
+# indexing, reshape, transpose and swapaxes. Never compute with its operators, or write to it.
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = NDArray[np.float32]
@@ -30,6 +30,9 @@ _EXACT_IN_BINARY64 = 2**53
 
 _INT64 = np.iinfo(np.int64)
 
+FLOAT_TYPES: dict[Format, Any] = {BINARY32: np.float32, BINARY64: np.float64}
+BIT_TYPES: dict[Format, Any] = {BINARY32: np.uint32, BINARY64: np.uint64}
+
 
 def to_host(array: Array) -> NDArray[Any]:
     """A numpy array with the same elements; no copy if it is one already."""
@@ -37,25 +40,34 @@ def to_host(array: Array) -> NDArray[Any]:
     return host
 
 
+def format_of(array: Array) -> Format:
+    """That of a host array's numbers, or of its bit patterns."""
+    return BINARY64 if array.itemsize == 8 else BINARY32
+
+
 def canonical_bits(array: Array) -> Bits:
-    """A row-major copy of the bits in which every NaN is 7FC00000."""
-    bits = np.array(to_host(array).view(np.uint32), order="C")
-    bits[nan_mask(bits)] = CANONICAL_NAN
+    """A row-major copy of the bits in which every NaN is 7FC00000, or binary64's 7FF8…0."""
+    host = to_host(array)
+    fmt = format_of(host)
+    bits: Bits = np.array(host.view(BIT_TYPES[fmt]), order="C")
+    bits[nan_mask(bits)] = canonical_nan(fmt)
     return bits
 
 
 def nan_mask(bits: Bits) -> NDArray[np.bool_]:
-    return (bits & np.uint32(MAGNITUDE)) > np.uint32(INFINITY)
+    fmt, word = format_of(bits), bits.dtype.type
+    return (bits & word(fmt.magnitude_mask)) > word(fmt.infinity)
 
 
-def floats_from_bits(bits: Sequence[Any] | int, shape: Shape) -> Floats:
-    return np.array(bits, dtype=np.uint32).reshape(shape).view(np.float32)
+def floats_from_bits(bits: Sequence[Any] | int, shape: Shape, fmt: Format = BINARY32) -> Floats:
+    floats: Floats = np.array(bits, dtype=BIT_TYPES[fmt]).reshape(shape).view(FLOAT_TYPES[fmt])
+    return floats
 
 
 def round_to_binary32(values: Any) -> Floats:
     """A new array in which each number is rounded once, from its exact value."""
     if hasattr(values, "__array__"):
-        return _round_array(np.asarray(values))
+        return round_array(np.asarray(values))
     if isinstance(values, list | tuple) and fpstate.fault():
         values = _with_arrays_rounded(values)
     # As objects, because numpy would round a list's large integers to float64 first.
@@ -64,31 +76,33 @@ def round_to_binary32(values: Any) -> Floats:
     except ValueError as error:
         raise ShapeError("the nested lists have different lengths") from error
     if all(type(value) is float for value in objects.flat):
-        return _round_array(objects.astype(np.float64))
+        return round_array(objects.astype(np.float64))
     return _round_each(objects)
 
 
 def _with_arrays_rounded(values: Any) -> Any:
     """numpy would widen the arrays inside a list to Python floats, and flush them on the way."""
     if hasattr(values, "__array__"):
-        values = _round_array(np.asarray(values))
+        values = round_array(np.asarray(values))
         return values if values.ndim == 0 else [_with_arrays_rounded(x) for x in values]
     return [_with_arrays_rounded(x) for x in values] if isinstance(values, list | tuple) else values
 
 
-def _round_array(values: NDArray[Any]) -> Floats:
+def round_array(values: NDArray[Any], fmt: Format = BINARY32) -> Floats:
+    """A new array of binary32 or binary64 numbers, each rounded once from its exact value."""
     kind, size = values.dtype.kind, values.dtype.itemsize
-    if kind == "f" and size == 4:
-        return values.astype(np.float32, order="C")
+    if kind == "f" and 8 * size == fmt.width:
+        return values.astype(FLOAT_TYPES[fmt], order="C")
     if kind not in "biufOU":
         if values.dtype.name == "bfloat16":
             top_halves = values.view(np.uint16).astype(np.uint32, order="C")
-            return np.asarray(top_halves << np.uint32(16)).view(np.float32)
+            floats = np.asarray(top_halves << np.uint32(16)).view(np.float32)
+            return floats if fmt is BINARY32 else round_array(floats, fmt)
         raise ArgumentTypeError(f"a tensor holds real numbers, not {values.dtype.name}")
     if kind in "OU" or size > 8 or fpstate.fault() or _has_huge_integers(values):
-        return _round_each(values)
+        return _round_each(values, fmt)
     with np.errstate(all="ignore"):
-        return values.astype(np.float64, copy=False).astype(np.float32, order="C")
+        return values.astype(np.float64, copy=False).astype(FLOAT_TYPES[fmt], order="C")
 
 
 def _has_huge_integers(values: NDArray[Any]) -> bool:
@@ -97,23 +111,24 @@ def _has_huge_integers(values: NDArray[Any]) -> bool:
     return max(int(values.max()), -int(values.min())) > _EXACT_IN_BINARY64
 
 
-def _round_each(values: NDArray[Any]) -> Floats:
-    return floats_from_bits([number_bits(value) for value in values.flat], values.shape)
+def _round_each(values: NDArray[Any], fmt: Format = BINARY32) -> Floats:
+    return floats_from_bits([number_bits(value, fmt) for value in values.flat], values.shape, fmt)
 
 
-def number_bits(value: Any) -> int:
+def number_bits(value: Any, fmt: Format = BINARY32) -> int:
     """The bits of one Python or numpy number."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, list | tuple | np.ndarray):
         raise ShapeError("the nested lists have different lengths")
     if isinstance(value, np.float32):
-        return int(value.view(np.uint32))
+        bits = int(value.view(np.uint32))
+        return bits if fmt is BINARY32 else sf.to_binary64(bits)
     if isinstance(value, np.longdouble) and np.isfinite(value) and value != 0:
-        return sf.from_number(Fraction(*value.as_integer_ratio()))
+        return sf.from_number(Fraction(*value.as_integer_ratio()), None, fmt)
     if isinstance(value, np.floating):
-        return sf.from_number(float(value))
-    return sf.from_number(value.item() if isinstance(value, np.generic) else value)
+        return sf.from_number(float(value), None, fmt)
+    return sf.from_number(value.item() if isinstance(value, np.generic) else value, None, fmt)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -145,14 +160,7 @@ def gather_axes(x: Array, axes: Sequence[int]) -> Array:
 
 def binary64_bits(number: Number) -> int:
     """The nearest binary64 pattern, rounded in integers so that no CPU mode can change it."""
-    if isinstance(number, float):
-        return int.from_bytes(struct.pack(">d", number), "big")
-    numerator, denominator = Fraction(number).as_integer_ratio()
-    # Enough places for the quotient to reach below the last bit; the remainder is then jammed.
-    places = BINARY64.precision + 1 + denominator.bit_length()
-    quotient, remainder = divmod(abs(numerator) << places, denominator)
-    jammed = quotient << 1 | (remainder != 0)
-    return round_to_format(numerator < 0, jammed, -places - 1, None, BINARY64)
+    return sf.from_number(number, None, BINARY64)
 
 
 def nearest_float(number: Number) -> float:

@@ -3,11 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes, checked_ids
+from exactgrad.backends.arrays import (
+    FLOAT_TYPES,
+    Array,
+    Indices,
+    Shape,
+    broadcast_shapes,
+    checked_ids,
+    round_array,
+    to_host,
+)
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.orders import Order
@@ -15,6 +25,7 @@ from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
 from exactgrad.errors import ArgumentTypeError, ShapeError
 from exactgrad.scopes import setting
+from exactgrad.softfloat.formats import BINARY64
 
 _Result = TypeVar("_Result")
 
@@ -44,11 +55,22 @@ class Backend:
         self.kernels = kernels
         self.order = order
         self.name = kernels.name
+        self.format = kernels.format
         self.reshape = kernels.reshape
         self.zero: Array = kernels.constant(0)
 
     def __repr__(self) -> str:
         return f"<backend {self.name}, order {self.order.name}>"
+
+    @cached_property
+    def binary64(self) -> "Backend":
+        """The same primitives and order in binary64. `cast` takes arrays there and back."""
+        return self if self.format is BINARY64 else Backend(self.kernels.in_binary64(), self.order)
+
+    def cast(self, x: Array) -> Array:
+        """Real numbers of any type, on the host or on a backend, rounded once to this format."""
+        is_own = x.dtype == self.zero.dtype
+        return self.kernels.adopt(x if is_own else round_array(to_host(x), self.format))
 
     def map(self, formula: Formula, *operands: Array | Number, spans: Spans | None = None) -> Array:
         """A formula over broadcast arrays and numbers; a tuple if it has several results."""
@@ -143,8 +165,8 @@ class Backend:
         return self.kernels.constant(number)
 
     def exact(self, integers: Any) -> Array:
-        """Host booleans or integers up to 2²⁴ as an operand of a formula."""
-        return self.kernels.adopt(np.asarray(integers).astype(np.float32))
+        """Host booleans or integers up to 2²⁴, or 2⁵³ in binary64, as an operand of a formula."""
+        return self.kernels.adopt(np.asarray(integers).astype(FLOAT_TYPES[self.format]))
 
     def unit_roots(self, steps: Indices, n: int) -> tuple[Array, Array]:
         return self.kernels.unit_roots(steps, n)

@@ -17,29 +17,33 @@ from exactgrad.backends.arrays import (
     Shape,
     canonical_bits,
     floats_from_bits,
+    format_of,
     number_bits,
+    round_array,
     to_host,
 )
 from exactgrad.backends.formula import Number
 from exactgrad.backends.kernels import Kernels
+from exactgrad.softfloat.formats import BINARY32, BINARY64, Format
 from exactgrad.softfloat.trigonometric import unit_root
 
 RANK_OF_MINUS_INFINITY = -0x7F800001
 
 
-def ranks(x: Array) -> NDArray[np.int32]:
+def ranks(x: Array) -> NDArray[Any]:
     """Integers in the contract's order: −∞ … −0, +0 … +∞, NaN."""
-    return flip_negatives(canonical_bits(x).view(np.int32))
+    return flip_negatives(canonical_bits(x).view(f"i{x.itemsize}"))
 
 
-def flip_negatives(signed: NDArray[np.int32]) -> NDArray[np.int32]:
+def flip_negatives(signed: NDArray[Any]) -> NDArray[Any]:
     """Takes sign-and-magnitude bits to ranks, and ranks back to bits."""
-    return np.asarray(signed ^ ((signed >> np.int32(31)) & np.int32(0x7FFFFFFF)))
+    fmt, word = format_of(signed), signed.dtype.type
+    return np.asarray(signed ^ ((signed >> word(fmt.width - 1)) & word(fmt.magnitude_mask)))
 
 
 @lru_cache(maxsize=4096)
-def _constant_array(bits: int) -> Floats:
-    array = floats_from_bits(bits, ())
+def _constant_array(bits: int, fmt: Format) -> Floats:
+    array = floats_from_bits(bits, (), fmt)
     array.flags.writeable = False
     return array
 
@@ -48,23 +52,25 @@ _cached_integer_bits = lru_cache(maxsize=4096)(number_bits)
 _cached_unit_root = lru_cache(maxsize=1 << 16)(unit_root)
 
 
-def unit_roots(steps: Indices, n: int) -> tuple[Floats, Floats]:
-    roots = [_cached_unit_root(int(step) % n, n) for step in steps.flat]
-    pairs = floats_from_bits(roots, (*steps.shape, 2))
+def unit_roots(steps: Indices, n: int, fmt: Format = BINARY32) -> tuple[Floats, Floats]:
+    roots = [_cached_unit_root(int(step) % n, n, fmt) for step in steps.flat]
+    pairs = floats_from_bits(roots, (*steps.shape, 2), fmt)
     return pairs[..., 0].copy(), pairs[..., 1].copy()
 
 
 class HostKernels(Kernels):
     def adopt(self, array: Array) -> Array:
-        return to_host(array)
+        host = to_host(array)
+        is_narrow = self.format is BINARY64 and host.dtype == np.float32
+        return round_array(host, BINARY64) if is_narrow else host
 
     def constant(self, number: Number) -> Array:
         # Floats are no cache keys: −0.0 equals 0.0, and so do subnormals under flush-to-zero.
-        bits = _cached_integer_bits(number) if type(number) is int else number_bits(number)
-        return _constant_array(bits)
+        to_bits = _cached_integer_bits if type(number) is int else number_bits
+        return _constant_array(to_bits(number, self.format), self.format)
 
     def unit_roots(self, steps: Indices, n: int) -> tuple[Array, Array]:
-        return unit_roots(steps, n)
+        return unit_roots(steps, n, self.format)
 
     def argmax(self, x: Array) -> Indices:
         return np.asarray(np.argmax(ranks(x), axis=-1), dtype=np.int64)

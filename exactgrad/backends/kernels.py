@@ -8,11 +8,13 @@ A masked term is +0 and keeps its place, whatever its operands are.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from importlib import import_module
+from typing import Any, TypeAlias, cast
 
 from exactgrad.backends.arrays import Array, Indices, Shape
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.backends.spans import Spans
+from exactgrad.softfloat.formats import BINARY32, Format
 
 # a, b, start, terms and wanted, as for `Kernels.matmul`.
 Product: TypeAlias = tuple[Array, Array, Array | None, Spans | None, Spans | None]
@@ -20,6 +22,12 @@ Product: TypeAlias = tuple[Array, Array, Array | None, Spans | None, Spans | Non
 
 class Kernels(ABC):
     name: str
+    format: Format = BINARY32
+
+    def in_binary64(self) -> "Kernels":
+        """The kernels that do the same in binary64. Unless a backend has its own, the host's."""
+        # Imported here because they are `Kernels` themselves.
+        return cast(Kernels, import_module("exactgrad.backends.numpy.binary64").Binary64Kernels())
 
     def describe(self) -> str:
         """What it computes with, for reports."""

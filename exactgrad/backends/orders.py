@@ -15,18 +15,27 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from exactgrad.backends.arrays import (
-    CANONICAL_NAN,
     Array,
     Bits,
     broadcast_shapes,
     canonical_bits,
     floats_from_bits,
+    nan_mask,
 )
 from exactgrad.backends.formula import Formula, fma, select
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.spans import Spans
 from exactgrad.errors import ArgumentError
-from exactgrad.softfloat.formats import BINARY32, INFINITY, MAGNITUDE, SIGN
+from exactgrad.softfloat.formats import (
+    BINARY32,
+    MAGNITUDE,
+    NON_FINITE,
+    SIGN,
+    Format,
+    unpack,
+    with_sign,
+)
+from exactgrad.softfloat.nan import canonical_nan
 from exactgrad.softfloat.rounding import round_to_format
 
 RUN_LENGTH = 256
@@ -36,7 +45,7 @@ Total: TypeAlias = Callable[[Kernels, Sequence[Array]], Array]
 _TERMS_AT_ONCE = 1 << 21
 
 
-# A sum is Σ digit[i] · 2^(8i − 149). A term adds under 2³¹ to one digit, so 2³² of them fit.
+# A binary32 sum is Σ digit[i] · 2^(8i − 149). A term adds under 2³¹ to a digit, so 2³² fit.
 _DIGIT_BITS, _DIGITS = 8, 32
 _SUMS_AT_ONCE = 1 << 12
 
@@ -208,25 +217,43 @@ def _halving_tree(kernels: Kernels, slots: Array) -> Array:
 
 
 def exact(kernels: Kernels, factors: Sequence[Array]) -> Array:
-    """The true sum, rounded once: in integers on the host, as no binary32 chain can hold it."""
+    """The true sum, rounded once: in integers on the host, as no chain of sums can hold it."""
     terms = canonical_bits(rounded_terms(kernels, factors))
-    columns = terms.reshape(len(terms), -1)
+    columns, fmt = terms.reshape(len(terms), -1), kernels.format
     totals: list[int] = []
     for first in range(0, columns.shape[1], _SUMS_AT_ONCE):
-        totals += _totals(columns[:, first : first + _SUMS_AT_ONCE])
-    return kernels.adopt(floats_from_bits(totals, terms.shape[1:]))
+        totals += _totals(columns[:, first : first + _SUMS_AT_ONCE], fmt)
+    return kernels.adopt(floats_from_bits(totals, terms.shape[1:], fmt))
 
 
-def _totals(columns: Bits) -> list[int]:
-    rises = ((columns == INFINITY) | (columns == CANONICAL_NAN)).any(axis=0)
-    falls = ((columns == INFINITY | SIGN) | (columns == CANONICAL_NAN)).any(0)
+def _totals(columns: Bits, fmt: Format) -> list[int]:
+    word = columns.dtype.type
+    has_nan = nan_mask(columns).any(axis=0)
+    rises = has_nan | (columns == word(fmt.infinity)).any(axis=0)
+    falls = has_nan | (columns == word(fmt.infinity | fmt.sign_bit)).any(axis=0)
+    sums = _binary32_sums(columns) if fmt is BINARY32 else _sums(columns, fmt)
     return [
-        _non_finite(up, down) if up or down else _rounded(digits)
-        for digits, up, down in zip(_digits(columns), rises, falls, strict=True)
+        _non_finite(up, down, fmt)
+        if up or down
+        else round_to_format(total < 0, abs(total), fmt.min_quantum, None, fmt)
+        for total, up, down in zip(sums, rises, falls, strict=True)
     ]
 
 
-def _digits(columns: Bits) -> list[list[int]]:
+def _sums(columns: Bits, fmt: Format) -> list[int]:
+    """Of each column's finite terms, in units of the least subnormal."""
+    return [
+        sum(
+            (-significand if negative else significand) << (exponent - fmt.min_quantum)
+            for negative, significand, exponent in (unpack(bits, fmt) for bits in column)
+            if exponent != NON_FINITE
+        )
+        for column in columns.T.tolist()
+    ]
+
+
+def _binary32_sums(columns: Bits) -> list[int]:
+    """The same, sooner."""
     bits, count = columns.astype(np.int64), columns.shape[1]
     magnitude = bits & MAGNITUDE
     binade = np.maximum((magnitude >> BINARY32.fraction_bits) - 1, 0)
@@ -234,19 +261,14 @@ def _digits(columns: Bits) -> list[list[int]]:
     places = (np.arange(count) * _DIGITS + binade // _DIGIT_BITS).astype(np.intp)
     digits = np.zeros(count * _DIGITS, np.int64)
     np.add.at(digits, places.ravel(), np.where(bits == magnitude, shifted, -shifted).ravel())
-    by_sum: list[list[int]] = digits.reshape(count, _DIGITS).tolist()
-    return by_sum
+    return [
+        sum(digit << (place * _DIGIT_BITS) for place, digit in enumerate(row) if digit)
+        for row in digits.reshape(count, _DIGITS).tolist()
+    ]
 
 
-def _rounded(digits: list[int]) -> int:
-    total = sum(digit << (place * _DIGIT_BITS) for place, digit in enumerate(digits) if digit)
-    return round_to_format(total < 0, abs(total), BINARY32.min_quantum, None)
-
-
-def _non_finite(rises: bool, falls: bool) -> int:
-    if rises and falls:
-        return CANONICAL_NAN
-    return INFINITY if rises else INFINITY | SIGN
+def _non_finite(rises: bool, falls: bool, fmt: Format) -> int:
+    return canonical_nan(fmt) if rises and falls else with_sign(falls, fmt.infinity, fmt)
 
 
 _PLAIN = {

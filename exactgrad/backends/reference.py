@@ -7,107 +7,124 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cmp_to_key, partial, reduce
+from itertools import repeat
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from exactgrad import softfloat as sf
-from exactgrad.backends.arrays import CANONICAL_NAN, Array, Indices, Shape, floats_from_bits
+from exactgrad.backends.arrays import BIT_TYPES, Array, Indices, Shape, floats_from_bits, format_of
 from exactgrad.backends.formula import Formula, Operand, Scalar, results_of
 from exactgrad.backends.host import HostKernels
+from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
 from exactgrad.scopes import setting
+from exactgrad.softfloat.formats import BINARY32, BINARY64, Format
+from exactgrad.softfloat.nan import canonical_nan
 
 ZERO = 0x00000000
-MINUS_INFINITY = 0xFF800000
 
 
-def power_of(x: int, y: int) -> int:
+def power_of(x: int, y: int, fmt: Format = BINARY32) -> int:
     # IEEE's pow tells a signalling NaN from a quiet one. A tensor has only one NaN.
-    x, y = (CANONICAL_NAN if sf.is_nan(bits) else bits for bits in (x, y))
-    return sf.pow(x, y)
+    x, y = (canonical_nan(fmt) if sf.is_nan(bits, fmt) else bits for bits in (x, y))
+    return sf.pow(x, y, None, fmt)
 
 
-_OPERATIONS: dict[str, Callable[..., int]] = {
+_Operations: TypeAlias = dict[str, Callable[..., int]]
+
+_ARITHMETIC: _Operations = {
     **{name: getattr(sf, name) for name in ("add", "sub", "mul", "div", "sqrt", "fma")},
     **{name: getattr(sf, name) for name in ("neg", "abs", "lt", "le", "eq")},
     **{name: getattr(sf, name) for name in ("exp", "log", "sin", "cos", "tanh", "erf")},
     "pow": power_of,
+}
+_LOGIC: _Operations = {
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.not_,
     "select": lambda condition, if_true, if_false: if_true if condition else if_false,
 }
+_OPERATIONS = _LOGIC | _ARITHMETIC
+_IN_BINARY64 = _LOGIC | {
+    op: partial(function, fmt=BINARY64) for op, function in _ARITHMETIC.items()
+}
 _operations = ContextVar("scalar operations", default=_OPERATIONS)
+
+
+def operations(fmt: Format) -> _Operations:
+    """The scalar operations on a format's bit patterns, by name."""
+    return _operations.get() if fmt is BINARY32 else _IN_BINARY64
 
 
 def observe_scalars(
     observer: Callable[[str, tuple[int, ...], int], None],
 ) -> AbstractContextManager[None]:
-    """Report the name, the operands and the result of each scalar operation made here."""
+    """Report the name, the operands and the result of each binary32 operation made here."""
 
     def observed(op: str, *operands: int) -> int:
         result = _OPERATIONS[op](*operands)
         observer(op, operands, result)
         return result
 
-    table: dict[str, Callable[..., int]] = {op: partial(observed, op) for op in _OPERATIONS}
+    table: _Operations = {op: partial(observed, op) for op in _OPERATIONS}
     return setting(_operations, table)
 
 
 class SoftScalar(Scalar):
     """A scalar that computes at once, with `softfloat`."""
 
-    __slots__ = ("bits",)
+    __slots__ = ("bits", "fmt")
 
-    def __init__(self, bits: int) -> None:
+    def __init__(self, bits: int, fmt: Format) -> None:
         self.bits = bits
+        self.fmt = fmt
 
     def apply(self, op: str, *operands: Operand) -> Scalar:
-        return SoftScalar(_operations.get()[op](*map(_bits_of, operands)))
+        fmt = self.fmt
+        return SoftScalar(operations(fmt)[op](*map(self.bits_of, operands)), fmt)
+
+    def bits_of(self, operand: Any) -> int:
+        is_scalar = type(operand) is SoftScalar
+        return operand.bits if is_scalar else sf.from_number(operand, None, self.fmt)
 
 
-def _bits_of(operand: Any) -> int:
-    return operand.bits if type(operand) is SoftScalar else sf.from_number(operand)
-
-
-def evaluate(formula: Formula, operands: Iterable[int]) -> list[int]:
+def evaluate(formula: Formula, operands: Iterable[int], fmt: Format = BINARY32) -> list[int]:
     """A formula's results for one element."""
-    return [_bits_of(result) for result in results_of(formula, *map(SoftScalar, operands))]
+    results: Any = results_of(formula, *map(SoftScalar, operands, repeat(fmt)))
+    return [result.bits for result in results]
 
 
-def carry_along(formula: Formula, steps: Iterable[Sequence[int]]) -> list[int]:
+def carry_along(formula: Formula, steps: Iterable[Sequence[int]], fmt: Format) -> list[int]:
     """A scan's results for one channel."""
     carried = [ZERO]
     for operands in steps:
-        carried.append(evaluate(formula, (carried[-1], *operands))[0])
+        carried.append(evaluate(formula, (carried[-1], *operands), fmt)[0])
     return carried[1:]
 
 
-def total(terms: Sequence[int], start: int, run: int | None) -> int:
+def total(terms: Sequence[int], start: int, run: int | None, fmt: Format = BINARY32) -> int:
     """The contract's Σ[start]."""
     if run is None or len(terms) <= run:
-        return reduce(_operations.get()["add"], terms, start)
+        return reduce(operations(fmt)["add"], terms, start)
     run_totals = [
-        total(terms[first : first + run], ZERO if first else start, run)
+        total(terms[first : first + run], ZERO if first else start, run, fmt)
         for first in range(0, len(terms), run)
     ]
-    return total(run_totals, ZERO, run)
+    return total(run_totals, ZERO, run, fmt)
 
 
-def compare_ranks(a: int, b: int) -> int:
-    if a == b or sf.is_nan(a) or sf.is_nan(b):
-        return sf.is_nan(a) - sf.is_nan(b)
-    return 1 if sf.maximum(a, b) == a else -1
-
-
-_rank = cmp_to_key(compare_ranks)
+def compare_ranks(a: int, b: int, fmt: Format = BINARY32) -> int:
+    if a == b or sf.is_nan(a, fmt) or sf.is_nan(b, fmt):
+        return sf.is_nan(a, fmt) - sf.is_nan(b, fmt)
+    return 1 if sf.maximum(a, b, None, fmt) == a else -1
 
 
 def _elements(array: Array, shape: Shape) -> list[int]:
-    elements: list[int] = np.broadcast_to(array.view(np.uint32), shape).ravel().tolist()
+    bits = array.view(BIT_TYPES[format_of(array)])
+    elements: list[int] = np.broadcast_to(bits, shape).ravel().tolist()
     return elements
 
 
@@ -132,8 +149,8 @@ def _masked(terms: Iterable[int], live: Iterable[int], filler: int = ZERO) -> li
     return [term if is_live else filler for term, is_live in zip(terms, live, strict=True)]
 
 
-def _products(a: Iterable[int], b: Iterable[int], live: Iterable[int]) -> list[int]:
-    mul = _operations.get()["mul"]
+def _products(a: Iterable[int], b: Iterable[int], live: Iterable[int], fmt: Format) -> list[int]:
+    mul = operations(fmt)["mul"]
     return [mul(x, y) if is_live else ZERO for x, y, is_live in zip(a, b, live, strict=True)]
 
 
@@ -144,6 +161,12 @@ def _starts(start: Array | None, shape: Shape) -> list[int]:
 class ReferenceKernels(HostKernels):
     name = "reference"
 
+    def __init__(self, fmt: Format = BINARY32) -> None:
+        self.format = fmt
+
+    def in_binary64(self) -> Kernels:
+        return ReferenceKernels(BINARY64)
+
     def map(
         self, formula: Formula, operands: Sequence[Array], shape: Shape, spans: Spans | None
     ) -> tuple[Array, ...]:
@@ -151,11 +174,12 @@ class ReferenceKernels(HostKernels):
         count = len(trace(formula, len(operands)).results)
         elements = zip(*(_elements(operand, shape) for operand in operands), strict=True)
         results = [
-            evaluate(formula, element) if is_live else [ZERO] * count
+            evaluate(formula, element, self.format) if is_live else [ZERO] * count
             for element, is_live in zip(elements, _live_elements(spans, shape), strict=True)
         ]
         return tuple(
-            floats_from_bits([result[which] for result in results], shape) for which in range(count)
+            floats_from_bits([result[which] for result in results], shape, self.format)
+            for which in range(count)
         )
 
     def scan(
@@ -164,19 +188,24 @@ class ReferenceKernels(HostKernels):
         time = slice(None, None, -1 if reverse else 1)
         by_channel = [np.broadcast_to(x, shape).swapaxes(-1, -2)[..., time] for x in operands]
         channels = zip(*(_rows(x, x.shape) for x in by_channel), strict=True)
-        carried = [carry_along(formula, zip(*channel, strict=True)) for channel in channels]
-        return floats_from_bits(carried, by_channel[0].shape)[..., time].swapaxes(-1, -2)
+        carried = [
+            carry_along(formula, zip(*channel, strict=True), self.format) for channel in channels
+        ]
+        results = floats_from_bits(carried, by_channel[0].shape, self.format)
+        return results[..., time].swapaxes(-1, -2)
 
     def sum(
         self, a: Array, b: Array | None, start: Array | None, spans: Spans | None, run: int | None
     ) -> Array:
         rows, live = _rows(a, a.shape), _live_rows(spans, a.shape)
         terms = (
-            map(_masked, rows, live) if b is None else map(_products, rows, _rows(b, a.shape), live)
+            map(_masked, rows, live)
+            if b is None
+            else map(_products, rows, _rows(b, a.shape), live, repeat(self.format))
         )
         sums = zip(terms, _starts(start, a.shape[:-1]), strict=True)
-        totals = [total(row, first, run) for row, first in sums]
-        return floats_from_bits(totals, a.shape[:-1])
+        totals = [total(row, first, run, self.format) for row, first in sums]
+        return floats_from_bits(totals, a.shape[:-1], self.format)
 
     def matmul(
         self,
@@ -199,22 +228,24 @@ class ReferenceKernels(HostKernels):
         )
         sums = zip(factors, _starts(start, shape), _live_elements(wanted, shape), strict=True)
         totals = [
-            total(_products(*pairs), first, run) if is_wanted else ZERO
+            total(_products(*pairs, self.format), first, run, self.format) if is_wanted else ZERO
             for pairs, first, is_wanted in sums
         ]
-        return floats_from_bits(totals, shape)
+        return floats_from_bits(totals, shape, self.format)
 
     def max(self, x: Array, spans: Spans | None) -> Array:
         rows = zip(_rows(x, x.shape), _live_rows(spans, x.shape), strict=True)
-        live_rows = (_masked(row, live, MINUS_INFINITY) for row, live in rows)
-        tops = [reduce(sf.maximum, row, MINUS_INFINITY) for row in live_rows]
-        return floats_from_bits(tops, x.shape[:-1])
+        lowest = self.format.sign_bit | self.format.infinity
+        live_rows = (_masked(row, live, lowest) for row, live in rows)
+        tops = [reduce(partial(sf.maximum, fmt=self.format), row, lowest) for row in live_rows]
+        return floats_from_bits(tops, x.shape[:-1], self.format)
 
     def argmax(self, x: Array) -> Indices:
         return self.argsort(x, descending=True)[..., 0]
 
     def argsort(self, x: Array, descending: bool) -> Indices:
-        keyed_rows = ([_rank(bits) for bits in row] for row in _rows(x, x.shape))
+        rank = cmp_to_key(partial(compare_ranks, fmt=self.format))
+        keyed_rows = ([rank(bits) for bits in row] for row in _rows(x, x.shape))
         orders = [
             sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)
             for keys in keyed_rows
@@ -226,5 +257,5 @@ class ReferenceKernels(HostKernels):
         table = _rows(base.reshape(len(base), width), (len(base), width))
         added = _rows(rows.reshape(len(ids), width), (len(ids), width))
         for row_id, row in zip(ids.tolist(), added, strict=True):
-            table[row_id] = list(map(_operations.get()["add"], table[row_id], row))
-        return floats_from_bits(table, base.shape)
+            table[row_id] = list(map(operations(self.format)["add"], table[row_id], row))
+        return floats_from_bits(table, base.shape, self.format)

@@ -159,7 +159,7 @@ def test_numbers_and_text_are_rounded_once():
 
 
 def test_unit_roots():
-    for k, n in [(k, n) for n in (1, 5, 12, 64, 77) for k in range(n)]:
+    for k, n in [(i, size) for size in (1, 5, 12, 64, 77) for i in range(size)]:
         with gmpy2.context(precision=300):
             truth = gmpy2.sin_cos(2 * gmpy2.const_pi() * k / n)[::-1]
         expected = tuple(bits_of(float(x)) if abs(x) > 1e-50 else 0 for x in truth)

@@ -8,7 +8,7 @@ import numpy as np
 from exactgrad.backends import fpstate
 from exactgrad.backends.arrays import Array, Indices, Shape
 from exactgrad.backends.formula import Formula
-from exactgrad.backends.host import RANK_OF_MINUS_INFINITY, HostKernels, flip_negatives, ranks
+from exactgrad.backends.host import HostKernels, flip_negatives, ranks
 from exactgrad.backends.numpy import formulas, sums
 from exactgrad.backends.spans import Spans
 
@@ -20,8 +20,8 @@ def _ieee_arithmetic() -> Iterator[None]:
         yield
 
 
-def _masked(x: Array, spans: Spans | None) -> Array:
-    return x if spans is None else np.where(spans.mask(x.shape[-1]), x, np.float32(0))
+def masked(x: Array, spans: Spans | None) -> Array:
+    return x if spans is None else np.where(spans.mask(x.shape[-1]), x, x.dtype.type(0))
 
 
 class NumpyKernels(HostKernels):
@@ -35,13 +35,13 @@ class NumpyKernels(HostKernels):
     ) -> tuple[Array, ...]:
         with _ieee_arithmetic():
             results = formulas.evaluate(formula, operands, shape)
-        return tuple(_masked(result, spans) for result in results)
+        return tuple(masked(result, spans) for result in results)
 
     def sum(
         self, a: Array, b: Array | None, start: Array | None, spans: Spans | None, run: int | None
     ) -> Array:
         with _ieee_arithmetic():
-            return sums.total(_masked(a if b is None else a * b, spans), start, run)
+            return sums.total(masked(a if b is None else a * b, spans), start, run)
 
     def matmul(
         self,
@@ -54,12 +54,12 @@ class NumpyKernels(HostKernels):
     ) -> Array:
         live = None if terms is None else terms.mask(a.shape[-1])
         with _ieee_arithmetic():
-            return _masked(sums.matmul(a, b, start, live, run), wanted)
+            return masked(sums.matmul(a, b, start, live, run), wanted)
 
     def max(self, x: Array, spans: Spans | None) -> Array:
         live = True if spans is None else spans.mask(x.shape[-1])
-        top = ranks(x).max(axis=-1, initial=RANK_OF_MINUS_INFINITY, where=live)
-        return flip_negatives(top).view(np.float32)
+        top = ranks(x).max(axis=-1, initial=~self.format.infinity, where=live)  # the rank of −∞
+        return flip_negatives(top).view(x.dtype)
 
     def scatter_add(self, base: Array, ids: Indices, rows: Array) -> Array:
         result = base.copy()

@@ -19,11 +19,11 @@ def total(terms: Array, start: Array | None, run: int | None) -> Array:
     """Σ[start] along the last axis."""
     *outer, n = terms.shape
     if start is None:
-        start = np.zeros(outer, np.float32)
+        start = np.zeros(outer, terms.dtype)
     if run is None or n <= run:
         return _one_by_one(terms, start)
     whole = n // run
-    starts = np.zeros((*outer, whole), np.float32)
+    starts = np.zeros((*outer, whole), terms.dtype)
     starts[..., 0] = start
     run_totals = _one_by_one(terms[..., : whole * run].reshape(*outer, whole, run), starts)
     if n % run:
@@ -46,7 +46,7 @@ def matmul(a: Array, b: Array, start: Array | None, live: Array | None, run: int
     """`live` masks the (i, k) of a."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     count, (m, k), n = prod(batch), a.shape[-2:], b.shape[-1]
-    result = np.zeros((count, m, n), np.float32)
+    result = np.zeros((count, m, n), a.dtype)
     if start is not None:
         result[...] = start.reshape(result.shape)
     # The factors' axes: [k, batch, row or 1, 1 or column].
@@ -88,7 +88,7 @@ def _tile_product(
 ) -> Array:
     k = len(left)
     if start.size < _MANY_SUMS and start.size * k <= 64 * _TILE:
-        terms = left * right if dead is None else np.where(dead, np.float32(0), left * right)
+        terms = left * right if dead is None else np.where(dead, start.dtype.type(0), left * right)
         return total(np.moveaxis(terms, 0, -1), start, run)
     if start.shape[-1] < start.shape[-2]:  # numpy is quick only along a long last axis
         left, right, start = (x.swapaxes(-1, -2) for x in (left, right, start))
@@ -96,9 +96,9 @@ def _tile_product(
         return _tile_product(left, right, start, dead, run).swapaxes(-1, -2)
     left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
     length = run or max(k, 1)
-    run_totals = np.zeros((max(1, -(-k // length)), *start.shape), np.float32)
+    run_totals = np.zeros((max(1, -(-k // length)), *start.shape), start.dtype)
     run_totals[0] = start
-    term = np.empty(start.shape, np.float32)
+    term = np.empty_like(start, order="C")
     for index in range(k):
         np.multiply(left[index], right[index], out=term)
         if dead is not None:

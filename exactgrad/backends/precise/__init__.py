@@ -71,6 +71,9 @@ class PreciseKernels(Kernels):
         self._nudged = nudged or {}
         self._anchors = iter(anchor.roundings if anchor else ())
 
+    def in_binary64(self) -> Kernels:
+        return self
+
     def array(self, values: Any, spans: Spans | None = None) -> PreciseArray:
         return PreciseArray(_masked(values, spans), self.journal)
 
