@@ -104,5 +104,5 @@ $(TEST_ENV)/selenium: $(TEST_ENV)/installed
 	@touch $@
 
 $(MODELS_ENV)/peers: $(MODELS_ENV)/installed
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0 'transformers>=5,<6' pytest pytest-xdist hypothesis gmpy2
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0 'transformers>=5,<6' pytest pytest-xdist hypothesis gmpy2 ml_dtypes
 	@touch $@

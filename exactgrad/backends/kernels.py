@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, TypeAlias, cast
 
-from exactgrad.backends.arrays import Array, Indices, Shape
+from exactgrad.backends.arrays import Array, Floats, Indices, Shape
 from exactgrad.backends.formula import Formula, Number
+from exactgrad.backends.halves import Halves, round_to_halves, widen_halves
 from exactgrad.backends.spans import Spans
 from exactgrad.softfloat.formats import BINARY32, Format
 
@@ -126,6 +127,13 @@ class Kernels(ABC):
     def reshape(self, x: Array, shape: Shape) -> Array:
         """`x.reshape`, for a backend that has a quicker copy. No size is −1."""
         return x.reshape(shape)
+
+    def widen(self, halves: Halves, fmt: Format) -> Floats:
+        """Like `narrow`, on flat numpy arrays, for a backend that has a quicker conversion."""
+        return widen_halves(halves, fmt)
+
+    def narrow(self, floats: Floats, fmt: Format) -> Halves:
+        return round_to_halves(floats, fmt)
 
     @abstractmethod
     def broadcast_to(self, x: Array, shape: Shape) -> Array: ...

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactgrad import softfloat as sf
+from exactgrad.backends.elements import BY_DTYPE
 from exactgrad.errors import ArgumentError
 from exactgrad.softfloat.formats import (
     BFLOAT16,
@@ -133,6 +134,12 @@ SAFETENSORS_TYPES: dict[str, Encoding] = {
     "F8_E5M2FNUZ": Float("float8_e5m2fnuz", 1, Format(5, 2, "fnuz")),
     "F8_E4M3FNUZ": Float("float8_e4m3fnuz", 1, Format(4, 3, "fnuz")),
 }
+
+
+def encoding_of(dtype: np.dtype[Any]) -> Encoding:
+    """Of an array in memory."""
+    kind = BY_DTYPE.get(dtype)
+    return SAFETENSORS_TYPES[kind.code] if kind else NUMPY_TYPES[f"{dtype.kind}{dtype.itemsize}"]
 
 
 def native_long_double() -> str | None:

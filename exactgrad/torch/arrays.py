@@ -9,45 +9,69 @@ import torch
 from numpy.typing import NDArray
 from torch._prims_common import compute_elementwise_output_logical_to_physical_perm
 
-from exactgrad.backends.arrays import CANONICAL_NAN, Array, Shape, to_host
+from exactgrad.backends.arrays import Array, Shape, to_host
 from exactgrad.backends.backend import Backend
+from exactgrad.backends.elements import ELEMENT_TYPES
+from exactgrad.torch.cpu_state import GRAIN
+from exactgrad.torch.dtypes import HALF_FORMATS, TORCH_FLOATS, converted, tensor_of, values_of
 
 _SMALL = 1 << 12  # below this, `max` takes longer to start than `argmax` to finish
-_THREADED = 1 << 15  # PyTorch's grain size
 
 
 def host_view(tensor: torch.Tensor) -> NDArray[Any]:
+    if tensor.dtype is torch.bfloat16:
+        words: NDArray[Any] = tensor.resolve_neg().view(torch.uint16).numpy()
+        return words.view(ELEMENT_TYPES["bfloat16"].dtype)
     view: NDArray[Any] = tensor.numpy(force=True)
     return view
 
 
 def as_argument(be: Backend, value: Any, seen: list[NDArray[Any]]) -> Any:
-    """The value with its tensors as arrays, which are also appended to `seen`."""
+    """The value with its tensors as arrays, which are also appended to `seen`.
+
+    Floats take the backend's type.
+    """
     if isinstance(value, torch.Tensor):
-        seen.append(view := host_view(value))
-        return be.kernels.adopt(view) if value.dtype is torch.float32 else view
+        if not value.is_floating_point():
+            seen.append(view := host_view(value))
+            return view
+        if (view := values_of(value)).dtype != be.zero.dtype:
+            view = host_view(converted(value, TORCH_FLOATS[be.zero.dtype]))
+        seen.append(view)
+        return be.kernels.adopt(view)
     if isinstance(value, list | tuple):
         return [as_argument(be, item, seen) for item in value]
     return value
 
 
-def as_tensor(result: Array, seen: list[NDArray[Any]], order: Shape | None = None) -> torch.Tensor:
+def as_tensor(
+    result: Array,
+    seen: list[NDArray[Any]],
+    order: Shape | None = None,
+    dtype: torch.dtype | None = None,
+) -> torch.Tensor:
     """A dense tensor that shares no memory with the arrays `seen`, and then joins them.
 
-    The result's axes are the tensor's in `order`, which becomes their order in memory.
+    The result's axes are the tensor's in `order`, which becomes their order in memory. Floats
+    are rounded to `dtype`.
     """
     array = np.asarray(result) if isinstance(result, np.generic) else to_host(result)
     back = order and [order.index(axis) for axis in range(len(order))]
+    own = TORCH_FLOATS.get(array.dtype)
+    dtype = own and (dtype or own)
     if array.size == 0:
         shape = array.transpose(back).shape if back else array.shape
-        return torch.empty(shape, dtype=getattr(torch, array.dtype.name))
+        return torch.empty(shape, dtype=dtype or getattr(torch, array.dtype.name))
+    if dtype is not own:
+        rounded = tensor_of(array.ravel(), dtype)
+        return rounded.view(array.shape).permute(back) if back else rounded.view(array.shape)
     is_own = array.flags.c_contiguous and array.flags.writeable
     if not is_own or any(np.may_share_memory(array, other) for other in seen):
         array = array.copy()
     if 1 in array.shape:  # numpy lets such an axis have any stride, and PyTorch reads it
         array = array.reshape(-1).reshape(array.shape)
-    if array.dtype == np.float32 and _has_nan(array):
-        array.view(np.uint32)[np.isnan(array)] = CANONICAL_NAN
+    if own and _has_nan(array):
+        array[np.isnan(array)] = np.nan
     seen.append(array)
     return torch.from_numpy(array.transpose(back) if back else array)
 
@@ -60,11 +84,13 @@ def _has_nan(array: NDArray[Any]) -> bool:
 
 def overwrite(target: torch.Tensor, value: torch.Tensor) -> None:
     """Not by `copy_` where that wakes PyTorch's threads, which then spin in the way of ours."""
-    is_plain = target.dtype is value.dtype is torch.float32 and not target.is_neg()
-    if is_plain and target.numel() >= _THREADED:
-        np.copyto(host_view(target), host_view(value))
-    else:
+    value = converted(value, target.dtype)
+    if target.numel() < GRAIN or target.is_neg() or target.is_conj() or target.itemsize == 1:
         target.copy_(value)
+    elif target.dtype in HALF_FORMATS:
+        np.copyto(host_view(target.view(torch.uint16)), host_view(value.view(torch.uint16)))
+    else:
+        np.copyto(host_view(target), host_view(value))
 
 
 def memory_order(tensors: Sequence[torch.Tensor]) -> tuple[int, ...] | None:
@@ -87,12 +113,3 @@ def in_format_of(model: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
         layout = torch._prims_common.suggest_memory_format(model)
         return result.contiguous(memory_format=layout)
     return result
-
-
-def resize(tensor: torch.Tensor, shape: Sequence[int], **options: Any) -> torch.Tensor:
-    """`resize_`, also for memory that numpy has seen, which PyTorch will not move."""
-    storage = tensor.untyped_storage()
-    needed = (tensor.storage_offset() + torch.Size(shape).numel()) * tensor.element_size()
-    if needed > storage.nbytes() and not storage.resizable():
-        tensor.set_(storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())
-    return tensor.resize_(shape, **options)

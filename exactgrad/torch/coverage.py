@@ -1,4 +1,4 @@
-"""Which calls the bridge covers, and how PyTorch runs those that are exact as they stand.
+"""Which calls the bridge covers, and in which type it computes them.
 
 An operation is exact if it only makes, moves or compares values. Any other needs a kernel of ours.
 """
@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from exactgrad.backends import fpstate
-from exactgrad.errors import FloatingPointStateError, NotCoveredError
-from exactgrad.torch.arrays import resize
+from exactgrad.torch.dtypes import COMPUTED_IN, is_float, promoted, why_not_covered
 from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, aten
 from exactgrad.torch.schemas import (
     Args,
@@ -19,9 +17,9 @@ from exactgrad.torch.schemas import (
     by_name,
     functional_form,
     name_of,
-    out_names,
     tensors_in,
     without_options,
+    without_outs,
     written,
 )
 
@@ -61,9 +59,6 @@ _NEVER = """
 """
 _NEVER_EXACT = frozenset(_NEVER.split())
 
-# Threads race for an index that comes twice.
-_RACING = frozenset({"index_put", "_index_put_impl", "_unsafe_index_put", "index_copy"})
-
 
 class Kind(Enum):
     EXACT = "exact"
@@ -90,21 +85,18 @@ def classify(operator: Operator, args: Args, kwargs: Kwargs) -> Verdict:
     if verdict := _by_device(tensors, kwargs.get("device")):
         return verdict
     if (form := functional_form(operator)) is not None:
-        named = by_name(operator, args, kwargs)
-        for name in out_names(operator):
-            del named[name]
-        kernel = KERNELS[form]
+        kernel, named = KERNELS[form], by_name(form, args, without_outs(operator, args, kwargs)[0])
         if kernel.when is None or kernel.when(*without_options(named)):
             return _by_dtype(kernel, named, written(operator, args, kwargs))
     if _is_composite(operator):
         return Verdict(Kind.COMPOSITE)
     if _is_exact(operator, args, kwargs):
         return _EXACT
-    if _plain_name(operator).startswith("_foreach_"):
+    if plain_name(operator).startswith("_foreach_"):
         return _REPLACED
-    has_floats = any(_is_float(x.dtype) for x in tensors) or _is_float(kwargs.get("dtype"))
+    has_floats = any(is_float(x.dtype) for x in tensors) or is_float(kwargs.get("dtype"))
     is_random = torch.Tag.nondeterministic_seeded in operator.tags
-    if has_floats or is_random or _plain_name(operator) in _NEVER_EXACT:
+    if has_floats or is_random or plain_name(operator) in _NEVER_EXACT:
         return Verdict(Kind.NOT_COVERED, UNKNOWN)
     return _EXACT
 
@@ -122,7 +114,7 @@ def _is_usual(args: Args) -> bool:
     for x in args:
         if isinstance(x, torch.Tensor):
             is_dense = x.layout is torch.strided and not x.is_nested
-            if not (x.dtype is torch.float32 and x.is_cpu and is_dense):
+            if not (x.dtype in COMPUTED_IN and x.is_cpu and is_dense):
                 return False
         elif type(x) not in (int, float, bool):
             return False
@@ -145,38 +137,36 @@ def _by_device(tensors: list[torch.Tensor], device: Any) -> Verdict | None:
 def _by_dtype(kernel: Kernel, named: Kwargs, targets: list[torch.Tensor]) -> Verdict:
     if kernel.style == "random":
         return Verdict(Kind.RANDOM)
-    tensors = list(tensors_in(named.values()))
-    floats = [x for x in tensors if _is_float(x.dtype)]
-    dtypes = [x.dtype for x in floats]
-    if asked := named.get("dtype"):
-        dtypes = [asked] if floats or _is_float(asked) or kernel.floats_integers else []
-    elif not tensors and targets:
-        dtypes = [x.dtype for x in targets if _is_float(x.dtype)]
-    elif kernel.style == "elementwise":
-        dtypes = _promoted(kernel, named, floats)
-    if not dtypes:
+    if not kernel.widened:  # each of its steps is judged
+        return _REPLACED
+    if (dtype := result_type(kernel, named)) is None:
         return _EXACT
-    for dtype in (*dtypes, *(x.dtype for x in targets if _is_float(x.dtype))):
-        if dtype is not torch.float32:
-            name = str(dtype).removeprefix("torch.")
-            return Verdict(Kind.NOT_COVERED, f"it computes in {name}, and only float32 is covered")
+    if kernel is KERNELS[aten.reciprocal.default] and dtype is torch.float64 not in COMPUTED_IN:
+        return _EXACT  # one IEEE division, which `GradScaler` needs
+    if kernel.typed and not is_float(dtype):
+        return _REPLACED
+    for own in (dtype, *(x.dtype for x in targets if is_float(x.dtype))):
+        if own not in COMPUTED_IN:
+            return Verdict(Kind.NOT_COVERED, why_not_covered(own))
     return _REPLACED
 
 
-def _promoted(kernel: Kernel, named: Kwargs, floats: list[torch.Tensor]) -> list[torch.dtype]:
-    """PyTorch's rule: tensors with axes outrank those without, which outrank Python's numbers."""
+def result_type(kernel: Kernel, named: Kwargs) -> torch.dtype | None:
+    """The type that a call's operands are promoted to; None if it works on integers alone."""
+    tensors = list(tensors_in(named.values()))
+    dtypes = {x.dtype for x in tensors if is_float(x.dtype)}
+    if asked := named.get("dtype"):
+        return asked if dtypes or is_float(asked) or kernel.floats_integers else None
+    if kernel.style != "elementwise":
+        uncovered = [dtype for dtype in dtypes if dtype not in COMPUTED_IN]
+        return reduce(torch.promote_types, uncovered[:1] or dtypes) if dtypes else None
     kinds = {type(value) for name, value in named.items() if name != "alpha"}
-    if complex in kinds or any(x.is_complex() for x in floats):
-        return [torch.complex64]
-    if floats:
-        leading = [x for x in floats if x.ndim] or floats
-        return [reduce(torch.promote_types, {x.dtype for x in leading})]
+    if complex in kinds:
+        return torch.complex64
+    if dtypes:
+        return dtypes.pop() if len(dtypes) == 1 else promoted(tensors)
     divides = kernel.floats_integers and not named.get("rounding_mode")
-    return [torch.get_default_dtype()] if divides or float in kinds else []
-
-
-def _is_float(dtype: Any) -> bool:
-    return isinstance(dtype, torch.dtype) and (dtype.is_floating_point or dtype.is_complex)
+    return torch.get_default_dtype() if divides or float in kinds else None
 
 
 @cache
@@ -189,7 +179,7 @@ def _is_composite(operator: Operator) -> bool:
 
 
 def _is_exact(operator: Operator, args: Args, kwargs: Kwargs) -> bool:
-    name = _plain_name(operator)
+    name = plain_name(operator)
     if name in _PLACING:
         named = by_name(operator, args, kwargs)
         return not named.get("accumulate") and not named.get("reduce")
@@ -203,67 +193,13 @@ def _only_views(operator: Operator) -> bool:
 
 
 @cache
-def _plain_name(operator: Operator) -> str:
+def plain_name(operator: Operator) -> str:
     """The name that the plain and the in-place form share; none outside PyTorch's own."""
     return name_of(operator).removesuffix("_") if operator.namespace == "aten" else ""
 
 
-def pass_on(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-    """Lets PyTorch run an exact operation, and closes the gaps in which even those can differ."""
-    if operator is aten.resize_.default and args[0].is_cpu:
-        return resize(*args, **kwargs)
-    if _only_views(operator):
-        return operator(*args, **kwargs)
-    if problem := fpstate.fault():  # which reaches comparisons and conversions too
-        raise FloatingPointStateError(f"{operator} cannot be exact: {problem}")
-    name = _plain_name(operator)
-    if name == "topk" and args[0].is_cpu:
-        return _top_integers(operator, args, kwargs)
-    if name == "_to_copy" and kwargs.get("dtype"):
-        _check_conversion(args[0], kwargs["dtype"])
-    elif name == "copy" and isinstance(args[1], torch.Tensor):
-        _check_conversion(args[1], args[0].dtype)
-    result = _in_order(operator, args, kwargs) if name in _RACING else operator(*args, **kwargs)
-    if made_unknown_floats(operator, args, kwargs, result):
-        raise NotCoveredError(UNKNOWN)
-    return result
-
-
 def made_unknown_floats(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> bool:
     """Only its result shows that an unknown operation on integers computes in floats."""
-    if _is_exact(operator, args, kwargs):
+    if _is_exact(operator, args, kwargs) or any(x.is_floating_point() for x in tensors_in(args)):
         return False
-    return any(_is_float(x.dtype) and not x.is_meta for x in tensors_in([result]))
-
-
-def _check_conversion(source: torch.Tensor, dtype: torch.dtype) -> None:
-    """Each CPU has its own answer for a float that the integer type cannot hold."""
-    if not source.is_floating_point() or _is_float(dtype) or dtype is torch.bool:
-        return
-    if source.is_cpu and source.numel():
-        limits = torch.iinfo(dtype)
-        for value in (source.min().item(), source.max().item()):
-            if not limits.min - 1 < value < limits.max + 1:
-                raise NotCoveredError(f"{value} is outside the range of {dtype}")
-
-
-def _top_integers(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-    """Ties go to the lower index, where otherwise the C++ library would choose."""
-    results = operator(*args, **kwargs)
-    x, k, dim, largest, *_ = by_name(operator, args, kwargs).values()
-    if x.ndim:
-        ranked = x.sort(dim=dim, descending=largest, stable=True)
-        for result, whole in zip(results, ranked, strict=True):
-            result.copy_(whole.narrow(dim, 0, k))
-    return results
-
-
-def _in_order(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-    """Of equal indices the last wins, where otherwise the last thread would."""
-    was_on = torch.are_deterministic_algorithms_enabled()
-    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch._C._set_deterministic_algorithms(True)
-    try:
-        return operator(*args, **kwargs)
-    finally:
-        torch._C._set_deterministic_algorithms(was_on, warn_only=only_warned)
+    return any(is_float(x.dtype) and not x.is_meta for x in tensors_in([result]))

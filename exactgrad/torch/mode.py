@@ -19,8 +19,9 @@ from torch.utils._pytree import tree_map_only
 import exactgrad
 from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
 from exactgrad.scopes import setting
-from exactgrad.torch.coverage import COMPOSITE, Kind, classify, pass_on
+from exactgrad.torch.coverage import COMPOSITE, Kind, classify
 from exactgrad.torch.kernels.table import Operator
+from exactgrad.torch.passthrough import pass_on
 from exactgrad.torch.replacement import run_foreach, run_replacement
 from exactgrad.torch.schemas import (
     Args,
@@ -48,7 +49,7 @@ _LIBRARIES = tuple(
 
 @contextmanager
 def exact() -> Iterator[None]:
-    """Give this thread's float32 PyTorch operations the same bits on every machine.
+    """Give this thread's PyTorch operations the same bits on every machine.
 
     An operation for which that cannot be promised raises `NotCoveredError`.
     """

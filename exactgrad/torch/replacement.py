@@ -1,39 +1,41 @@
-"""Runs our kernel in whichever form it was called: plain, in place, with `out=` or foreach."""
+"""Runs our kernel in whichever form it was called: plain, in place, with `out=` or foreach.
 
-from collections.abc import Callable
+Here too a narrow call becomes a float32 one, whose results are rounded once.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
-from torch._prims_common import is_non_overlapping_and_dense_or_false as is_dense
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from exactgrad.backends.backend import Backend
-from exactgrad.backends.selection import current_backend
+from exactgrad.backends import fpstate
 from exactgrad.errors import NotCoveredError
-from exactgrad.torch.arrays import (
-    as_argument,
-    as_tensor,
-    in_format_of,
-    memory_order,
-    overwrite,
-    resize,
-)
+from exactgrad.torch.arrays import as_argument, as_tensor, in_format_of, memory_order, overwrite
+from exactgrad.torch.coverage import result_type
+from exactgrad.torch.cpu_state import default_state
+from exactgrad.torch.dtypes import COMPUTED_IN, backend_for, converted, is_float
 from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, Ordered, aten
+from exactgrad.torch.memory import check_own_overlap, check_partial_overlap, resize
 from exactgrad.torch.schemas import (
     Args,
     Kwargs,
     by_name,
+    by_position,
     functional_form,
     name_of,
-    out_names,
+    tensors_in,
     without_options,
+    without_outs,
+    written_names,
 )
 
-# We refuse the writes that PyTorch refuses, so that a script that runs here runs there too.
-_OVERLAP = (
-    "unsupported operation: {} to a single memory location. "
-    "Please clone() the tensor before performing the operation."
-)
+_Inside: TypeAlias = Callable[[], AbstractContextManager[Any]]
+
+# The types of PyTorch's results, by the operator and what `_signature` keeps of its arguments.
+_mixed_types: dict[Any, list[torch.dtype | None]] = {}
 
 # The foreach operations whose plain form has another name.
 _PLAIN_NAMES = {
@@ -45,31 +47,24 @@ _PLAIN_NAMES = {
 }
 
 
-def run_replacement(
-    operator: Operator,
-    args: Args,
-    kwargs: Kwargs,
-    inside: Callable[[], AbstractContextManager[Any]],
-) -> Any:
+def run_replacement(operator: Operator, args: Args, kwargs: Kwargs, inside: _Inside) -> Any:
     """`inside()` turns the mode back on, for a replacement that calls other operations."""
+    if fpstate.fault():
+        with default_state():
+            return run_replacement(operator, args, kwargs, inside)
     form = functional_form(operator)
-    kernel, outs = KERNELS[form], []
-    if form is not operator and (names := out_names(operator)):
-        outs = [kwargs[name] for name in names]
-        kwargs = {name: value for name, value in kwargs.items() if name not in names}
-        if "dtype" in by_name(form, (), {}) and "dtype" not in by_name(operator, (), {}):
-            kwargs["dtype"] = outs[0].dtype
+    kernel, (kwargs, outs) = KERNELS[form], without_outs(operator, args, kwargs)
     if kernel.style == "random":
         result = kernel.function(*args, **kwargs)
     elif kernel.style == "tensors":
-        with inside():
-            result = kernel.function(*args, **kwargs)
+        result = _on_tensors(form, args, kwargs, inside)
+    elif kernel.style == "elementwise":
+        _check_mixed_types(form, args, kwargs)
+        if form is not operator:
+            check_partial_overlap(outs[0] if outs else args[0], args)
+        result = _elementwise(kernel, by_name(form, args, kwargs))
     else:
-        if kernel.style == "elementwise":
-            _check_mixed_types(form, args, kwargs)
-            if form is not operator:
-                _check_partial_overlap(outs[0] if outs else args[0], args)
-        result = _on_arrays(kernel, by_name(form, args, kwargs))
+        result = _on_arrays(form, args, kwargs)
     if form is operator:
         return result
     if not outs:
@@ -99,51 +94,123 @@ def run_foreach(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     return None if name.endswith("_") else results
 
 
-def _on_arrays(kernel: Kernel, named: dict[str, Any]) -> Any:
-    be, values = current_backend(), without_options(named)
-    if kernel.style == "elementwise":
-        return _elementwise(be, kernel, values)
-    if named.get("dtype") is torch.float32 and isinstance(values[0], torch.Tensor):
-        values[0] = values[0].float()
+def _elementwise(kernel: Kernel, named: dict[str, Any]) -> Any:
+    dtype, values = result_type(kernel, named), without_options(named)
+    order = memory_order([x for x in values if isinstance(x, torch.Tensor)])
+    be = backend_for(dtype)
+    seen: list[Any] = []
+    for place, x in enumerate(values):
+        if isinstance(x, torch.Tensor):
+            x = as_argument(be, x, seen)
+            x = x if x.dtype == be.zero.dtype else be.kernels.adopt(x.astype(be.zero.dtype))
+            values[place] = x[(None,) * (len(order) - x.ndim)].transpose(order) if order else x
+    arrays = kernel.function(be, *values, **({"dtype": dtype} if kernel.typed else {}))
+    return _each(lambda array: as_tensor(array, seen, order, dtype), arrays)
+
+
+def _on_arrays(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    kernel, named = KERNELS[operator], _with_type_asked(by_name(operator, args, kwargs))
+    dtype, values = result_type(kernel, named), without_options(named)
+    be = backend_for(dtype)
     seen: list[Any] = []
     arrays = kernel.function(be, *[as_argument(be, value, seen) for value in values])
-    result = _each(lambda array: _laid_out(array, seen), arrays)
+    updates = []
     if kernel.updates:
-        count = len(result) - len(kernel.updates)
-        for name, value in zip(kernel.updates, result[count:], strict=True):
-            if value is not None:
-                _store(named[name], value)
-        result = result[:count] if count > 1 else result[0]
+        count = len(arrays) - len(kernel.updates)
+        arrays, updates = arrays[:count] if count > 1 else arrays[0], arrays[count:]
+    dtypes = _result_types(operator, named, dtype, args, kwargs)
+    result = _each(lambda array, own: _laid_out(array, seen, own), arrays, dtypes)
+    for name, array in zip(kernel.updates, updates, strict=True):
+        if array is not None:
+            _store(named[name], as_tensor(array, seen))
     if kernel.keeps_format:
         return _each(lambda tensor: in_format_of(values[0], tensor), result)
     return result
 
 
-def _elementwise(be: Backend, kernel: Kernel, values: list[Any]) -> Any:
-    order = memory_order([x for x in values if isinstance(x, torch.Tensor)])
-    seen: list[Any] = []
-    for place, x in enumerate(values):
-        if isinstance(x, torch.Tensor):
-            x = as_argument(be, x if x.dtype is torch.float32 else x.float(), seen)
-            values[place] = x[(None,) * (len(order) - x.ndim)].transpose(order) if order else x
-    return _each(lambda array: as_tensor(array, seen, order), kernel.function(be, *values))
+def _on_tensors(operator: Operator, args: Args, kwargs: Kwargs, inside: _Inside) -> Any:
+    kernel, named = KERNELS[operator], by_name(operator, args, kwargs)
+    dtypes = {named.get("dtype"), *(x.dtype for x in tensors_in(named.values()))}
+    if not kernel.widened or all(COMPUTED_IN.get(own, own) is own for own in dtypes):
+        with inside():
+            return kernel.function(*args, **kwargs)
+    named = _with_type_asked(named)
+    dtype = result_type(kernel, named)
+    computed_in = COMPUTED_IN[dtype]
+    wide = tree_map_only(
+        torch.Tensor, lambda x: converted(x, computed_in) if is_float(x.dtype) else x, named
+    )
+    if named.get("dtype"):
+        wide["dtype"] = computed_in
+    wide_args, wide_kwargs = by_position(wide, args, kwargs)
+    with inside():
+        result = kernel.function(*wide_args, **wide_kwargs)
+    result_types = _result_types(operator, named, dtype, args, kwargs)
+    written = {}
+    for name in written_names(operator):
+        for own, x in zip(tensors_in([named[name]]), tensors_in([wide[name]]), strict=True):
+            written[id(x)] = own if own is x else _store(own, x)
+
+    def rounded(x: Any, own: torch.dtype) -> Any:
+        if id(x) in written:
+            return written[id(x)]
+        return converted(x, own) if is_float(getattr(x, "dtype", None)) else x
+
+    return _each(rounded, result, result_types)
 
 
-def _laid_out(result: Any, seen: list[Any]) -> torch.Tensor:
+def _with_type_asked(named: dict[str, Any]) -> dict[str, Any]:
+    """`dtype=` converts the first operand before anything else."""
+    if (dtype := named.get("dtype")) and isinstance(x := named.get("self"), torch.Tensor):
+        return named | {"self": converted(x, dtype)}
+    return named
+
+
+def _result_types(
+    operator: Operator, named: Kwargs, dtype: torch.dtype, args: Args, kwargs: Kwargs
+) -> Iterator[torch.dtype]:
+    """One for each result, and as many more as are wanted."""
+    if len({x.dtype for x in tensors_in(named.values()) if is_float(x.dtype)}) <= 1:
+        unrounded = KERNELS[operator].unrounded
+        return (COMPUTED_IN[dtype] if at in unrounded else dtype for at in itertools.count())
+    # Each operator has its own rule for a mixture, or refuses it. Ask PyTorch, once.
+    key = (operator, *tree_leaves(tree_map(_signature, list(named.values()))))
+    if key not in _mixed_types:
+        copies = dict(named)
+        for name in written_names(operator):
+            copies[name] = tree_map_only(torch.Tensor, torch.clone, named[name])
+        args, kwargs = by_position(copies, args, kwargs)
+        with torch.random.fork_rng(devices=[]):
+            results = tree_leaves(operator(*args, **kwargs))
+        _mixed_types[key] = [getattr(x, "dtype", None) for x in results]
+    return itertools.chain((own or dtype for own in _mixed_types[key]), itertools.repeat(dtype))
+
+
+def _signature(value: Any) -> Any:
+    """What may decide the type of a result."""
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.ndim == 0
+    return value if isinstance(value, bool | torch.dtype) else type(value)
+
+
+def _laid_out(result: Any, seen: list[Any], dtype: torch.dtype) -> torch.Tensor:
     if isinstance(result, Ordered):
-        return as_tensor(result.array.transpose(result.axes), seen, tuple(result.axes))
-    return as_tensor(result, seen)
+        return as_tensor(result.array.transpose(result.axes), seen, tuple(result.axes), dtype)
+    return as_tensor(result, seen, None, dtype)
 
 
-def _each(function: Callable[[Any], Any], result: Any) -> Any:
+def _each(function: Callable[..., Any], result: Any, *others: Iterator[Any]) -> Any:
+    """The function of each result but None, and of the next item from each of the `others`."""
     if isinstance(result, tuple | list):
-        return type(result)(None if item is None else function(item) for item in result)
-    return function(result)
+        rows = zip(result, *others, strict=False)
+        return type(result)(None if row[0] is None else function(*row) for row in rows)
+    return function(result, *map(next, others))
 
 
 def _check_mixed_types(operator: Operator, args: Args, kwargs: Kwargs) -> None:
     """PyTorch refuses some mixtures, such as subtracting booleans. Ask it, with one element."""
-    if not {getattr(x, "dtype", torch.float32) for x in args} <= {torch.float32}:
+    dtypes = {x.dtype for x in args if isinstance(x, torch.Tensor)}
+    if len(dtypes) > 1 or not dtypes <= COMPUTED_IN.keys():
         small = [x.new_ones([1] * x.ndim) if isinstance(x, torch.Tensor) else x for x in args]
         operator(*small, **kwargs)
 
@@ -154,29 +221,6 @@ def _store(target: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         raise RuntimeError(f"output with shape {shapes}")
     if not torch.can_cast(value.dtype, target.dtype):
         raise RuntimeError(f"result type {value.dtype} can't be cast to {target.dtype}")
-    _check_own_overlap(target)
+    check_own_overlap(target)
     overwrite(target, value)
     return target
-
-
-def _check_own_overlap(target: torch.Tensor) -> None:
-    if not target.is_contiguous() and torch._debug_has_internal_overlap(target) == 1:
-        raise RuntimeError(_OVERLAP.format("more than one element of the written-to tensor refers"))
-
-
-def _check_partial_overlap(target: torch.Tensor, operands: Args) -> None:
-    for x in operands:
-        if x is not target and isinstance(x, torch.Tensor) and _overlap_partly(x, target):
-            elements = "some elements of the input tensor and the written-to tensor refer"
-            raise RuntimeError(_OVERLAP.format(elements))
-
-
-def _overlap_partly(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Like PyTorch, this judges only tensors without gaps."""
-    if not (torch._C._is_alias_of(a, b) and a.numel() and b.numel()):
-        return False
-    if not (is_dense(a) and is_dense(b)):
-        return False
-    if (a.data_ptr(), a.nbytes) == (b.data_ptr(), b.nbytes):
-        return bool(a.stride() != b.stride())
-    return bool(-a.nbytes < a.data_ptr() - b.data_ptr() < b.nbytes)

@@ -39,6 +39,11 @@ def by_name(operator: Operator, args: Args, kwargs: Kwargs) -> dict[str, Any]:
     return named
 
 
+def by_position(named: Kwargs, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    """Undoes `by_name`, with the values that `named` has by now."""
+    return list(named.values())[: len(args)], {name: named[name] for name in kwargs}
+
+
 def without_options(named: Kwargs) -> list[Any]:
     return [value for name, value in named.items() if name not in _OPTIONS]
 
@@ -81,3 +86,15 @@ def functional_form(operator: Operator) -> Operator | None:
         if candidate in KERNELS and _inputs(candidate) == _inputs(operator):
             return candidate
     return None
+
+
+def without_outs(operator: Operator, args: Args, kwargs: Kwargs) -> tuple[Kwargs, list[Any]]:
+    """The keywords for the functional form, and the `out=` tensors, which also imply a `dtype`."""
+    form = functional_form(operator)
+    if form is operator or not (names := out_names(operator)):
+        return kwargs, []
+    outs = [kwargs[name] for name in names]
+    kwargs = {name: value for name, value in kwargs.items() if name not in names}
+    if by_name(form, args, kwargs).get("dtype", ...) is None:
+        kwargs["dtype"] = outs[0].dtype
+    return kwargs, outs

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from exactgrad.backends import fpstate
 from exactgrad.backends.backend import observe_calls
-from exactgrad.diff.encodings import NUMPY_TYPES
+from exactgrad.diff.encodings import encoding_of
 from exactgrad.goldens.scripts import ScriptError, script_run
 from exactgrad.io.files import PathLike
 from exactgrad.torch.coverage import UNKNOWN, Kind, classify, made_unknown_floats
@@ -154,8 +154,8 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
             position = deviation.add(a, b, is_flushing)
             if position is not None and first is None:
                 element = tuple(map(int, np.unravel_index(position, a.shape)))
-                encoding = NUMPY_TYPES[f"{a.dtype.kind}{a.itemsize}"]
-                bits = (int(x[element].view(f"u{x.itemsize}")) for x in (a, b))
+                encoding = encoding_of(a.dtype)
+                bits = (int(x.view(f"u{x.itemsize}")[element]) for x in (a, b))
                 where = (place, name, user_line(), output, a.shape, element)
                 first = FirstDifference(*where, encoding, next(bits), next(bits), search, deviation)
         site = Site(place.phase, name, place.module)

@@ -19,6 +19,7 @@ from exactgrad.backends.formula import Formula, Operand, Scalar, fma, results_of
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.orders import Order, TermOrder, find_order, lanes, plus
 from exactgrad.backends.selection import current_backend, impose, use_backend
+from exactgrad.torch.arrays import host_view
 from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.mode import compute, outputs
 from exactgrad.torch.schemas import Args, Kwargs, name_of, tensors_in
@@ -331,8 +332,7 @@ def aliased(values: Any) -> Any:
 
 
 def host_array(tensor: torch.Tensor) -> NDArray[Any]:
-    array: NDArray[Any] = _alias(tensor).numpy()
-    return array
+    return host_view(_alias(tensor))
 
 
 def _alias(tensor: torch.Tensor) -> torch.Tensor:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from exactgrad.backends.elements import BY_DTYPE, ElementType
 from exactgrad.diff.distances import bit_lengths, gaps
-from exactgrad.diff.encodings import FLOAT32, Integers
+from exactgrad.diff.encodings import Integers, encoding_of
 
 MEDIAN_BITS = 6
 KINDS = ("zero_sign", "nan_bits", "nan_and_number", "flushed", "integers")
 ZERO_SIGN, NAN_BITS, NAN_AND_NUMBER, FLUSHED, INTEGERS = KINDS
 _CHUNK = 1 << 15
 _COUNTED = 1 << 12
-_MAGNITUDE, _SMALLEST_NORMAL = np.uint32(0x7FFFFFFF), np.uint32(0x00800000)
 
 
 class Deviation:
@@ -30,13 +30,13 @@ class Deviation:
         """Gives the first row-major position that differs."""
         theirs, ours = theirs.reshape(-1), ours.reshape(-1)
         self.elements += len(ours)
-        is_float = ours.dtype == np.float32
-        unequal = theirs.view(np.uint32) != ours.view(np.uint32) if is_float else theirs != ours
+        element = BY_DTYPE.get(ours.dtype)
+        unequal = element.words(theirs) != element.words(ours) if element else theirs != ours
         if not (count := int(np.count_nonzero(unequal))):
             return None
         self.differing += count
-        if is_float:
-            self._add_floats(theirs, ours, is_flushing)
+        if element:
+            self._add_floats(element, theirs, ours, is_flushing)
         else:
             self.kinds[INTEGERS] += count
         return int(unequal.argmax())
@@ -46,8 +46,9 @@ class Deviation:
         is_small = ulps < _COUNTED
         counts = np.bincount(ulps[is_small].astype(np.intp))
         small, large = np.flatnonzero(counts), ulps[~is_small]
+        large = np.minimum(large, np.iinfo(np.int64).max)  # which float64's can pass
         values, slots = np.unique(
-            _leading_bits(np.concatenate([small, large.astype(np.intp)])), return_inverse=True
+            _leading_bits(np.concatenate([small, large.astype(np.int64)])), return_inverse=True
         )
         totals = np.zeros(len(values), np.int64)
         np.add.at(totals, slots, np.concatenate([counts[small], np.ones(len(large), np.intp)]))
@@ -74,24 +75,29 @@ class Deviation:
                 return distance
         return 0
 
-    def _add_floats(self, theirs: NDArray[Any], ours: NDArray[Any], is_flushing: bool) -> None:
+    def _add_floats(
+        self, element: ElementType, theirs: NDArray[Any], ours: NDArray[Any], is_flushing: bool
+    ) -> None:
+        """Distances are in the type's own ULP."""
         gap = scale = 0.0
+        encoding, magnitude = encoding_of(element.dtype), element.format.sign_bit - 1
         for start in range(0, len(ours), _CHUNK):
-            a, b = theirs[start : start + _CHUNK], ours[start : start + _CHUNK]
-            scale = max(scale, _largest_finite(a), _largest_finite(b))
-            if len(positions := np.flatnonzero(a.view(np.uint32) != b.view(np.uint32))):
-                a, b = a[positions], b[positions]
-                found = gaps(FLOAT32, a.view(np.uint32), FLOAT32, b.view(np.uint32))
+            pair = theirs[start : start + _CHUNK], ours[start : start + _CHUNK]
+            (a, b), (x, y) = map(element.words, pair), map(element.values, pair)
+            scale = max(scale, _largest_finite(x), _largest_finite(y))
+            if len(positions := np.flatnonzero(a != b)):
+                a, b, x, y = (array[positions] for array in (a, b, x, y))
+                found = gaps(encoding, a, encoding, b)
                 if len(ulps := found.ulps[found.ulps != 0]):
                     self._add_distances(ulps)
                 for kind in (ZERO_SIGN, NAN_BITS, NAN_AND_NUMBER):
                     self.kinds[kind] += int(np.count_nonzero(getattr(found, kind)))
-                lost = b[a.view(np.uint32) & _MAGNITUDE == 0].view(np.uint32) & _MAGNITUDE
+                lost = b[a & magnitude == 0] & magnitude
                 # A subnormal operand that is read as zero can take a normal result with it.
-                is_flushed = (lost != 0) & ((lost < _SMALLEST_NORMAL) | is_flushing)
+                is_flushed = (lost != 0) & ((lost < element.format.hidden_bit) | is_flushing)
                 self.kinds[FLUSHED] += int(np.count_nonzero(is_flushed))
                 with np.errstate(all="ignore"):
-                    gap = max(gap, float(np.fmax.reduce(abs(a.astype(float) - b), initial=0.0)))
+                    gap = max(gap, float(np.fmax.reduce(abs(x.astype(float) - y), initial=0.0)))
         if self.kinds[NAN_AND_NUMBER] or gap == math.inf:
             self.scaled_error = math.inf
         elif gap:

@@ -190,7 +190,9 @@ def _problem(findings: Findings) -> str:
     """Why there is no verdict."""
     if findings.ending == "interrupted":
         return "interrupted"
-    return findings.failure or "the script ran no float32 arithmetic on the CPU that we cover"
+    return (
+        findings.failure or "the script ran no floating-point arithmetic on the CPU that we cover"
+    )
 
 
 def verdict(findings: Findings) -> str:

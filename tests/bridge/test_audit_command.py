@@ -116,7 +116,7 @@ def test_a_script_that_breaks_off_gets_its_report(end, ending, statuses):
 def test_what_is_not_covered_is_listed():
     source = """
         x = torch.rand(3, 3)
-        x.double().exp(), x.bfloat16() * 2, torch.linalg.det(x), torch.linalg.svdvals(x)
+        x.double().exp(), torch.linalg.det(x), torch.linalg.svdvals(x)
         x.to_sparse() * 2
     """
     report = audit_json(source)
@@ -127,6 +127,18 @@ def test_what_is_not_covered_is_listed():
     assert "being watched" in listed["_linalg_svd", "not covered", "script.py:3"]
     assert "float64" in listed["exp", "not covered", "script.py:3"]
     assert audit(source + "    x + x").exit_code == 0
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("bfloat16", "3F8"), ("float16", "3C0")])
+def test_narrow_results_are_compared_in_their_own_ulp(dtype, bits):
+    """PyTorch rounds the number to the narrow type first, and so lands on a tie."""
+    report = audit_json(f"""
+        x = torch.ones(3, dtype=torch.{dtype})
+        x + torch.finfo(x.dtype).eps * (0.5 + 2**-12)
+    """)
+    first, (row,) = report["first"], report["rows"]
+    assert (report["exit"], row["largest_ulp"]) == (1, 1)
+    assert (first["pytorch_bits"], first["exactgrad_bits"]) == (f"{bits}0", f"{bits}1")
 
 
 def test_arguments_reach_the_script_and_its_output_stays_out_of_json():

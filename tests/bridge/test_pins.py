@@ -8,7 +8,9 @@ from unittest.mock import patch
 import pytest
 
 from exactgrad.torch.kernels.table import KERNELS
+from exactgrad.torch.replacement import run_replacement
 from support.bridge_pins import CASES, add_missing_pins, digests, read_pins
+from support.cpu_modes import MODES, cpu_mode
 
 PINS = read_pins()
 
@@ -37,6 +39,18 @@ def test_case_keeps_its_bits(name):
     found, reached = observe(name)
     assert reached, "the case runs no kernel"
     assert found == PINS[name]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_no_cpu_mode_changes_a_pin(mode, monkeypatch):
+    """Each call runs in the mode. The operations that PyTorch runs itself refuse it instead."""
+
+    def in_the_mode(*args):
+        with cpu_mode(mode):
+            return run_replacement(*args)
+
+    monkeypatch.setattr("exactgrad.torch.mode.run_replacement", in_the_mode)
+    assert [name for name, case in CASES.items() if digests(case) != PINS[name]] == []
 
 
 def test_every_kernel_has_a_pin():

@@ -14,6 +14,7 @@ from exactgrad.backends.axes import FLOAT_BYTES, view_strides
 from exactgrad.backends.formula import Formula
 from exactgrad.backends.host import HostKernels
 from exactgrad.backends.kernels import product_in_parts
+from exactgrad.backends.native.halves import round_to_halves, widen_halves
 from exactgrad.backends.native.launch import check_launching
 from exactgrad.backends.native.maps import map_formula, scan_formula
 from exactgrad.backends.native.products import multiply
@@ -39,6 +40,7 @@ def _copy(x: Array) -> Array:
 
 class NativeKernels(HostKernels):
     name = "native"
+    widen, narrow = staticmethod(widen_halves), staticmethod(round_to_halves)
 
     def __init__(self) -> None:
         check_launching()

@@ -11,6 +11,7 @@ from exactgrad.torch.kernels import (  # noqa: F401
     optimizers,
     pointwise,
     products,
+    ranges,
     reductions,
     sampling,
     scatter,

@@ -50,7 +50,7 @@ def _stacked(be: Backend, x: Array, groups: int) -> Array:
     return be.reshape(x, (batch, groups, heads // groups * queries, depth))
 
 
-@replaces(aten._scaled_dot_product_flash_attention_for_cpu.default)
+@replaces(aten._scaled_dot_product_flash_attention_for_cpu.default, unrounded=(1,))
 def attention(
     be: Backend, q: Array, k: Array, v: Array, dropout_p: float, *settings: Any
 ) -> tuple[Ordered, ...]:

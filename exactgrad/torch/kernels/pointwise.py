@@ -1,20 +1,16 @@
-"""Element-wise kernels, and ranges. A Python number is rounded to binary32 before it is used."""
+"""Element-wise kernels. A Python number is rounded to binary32 before it is used."""
 
-import math
 from typing import Any
 
-import numpy as np
+import torch
 
 from exactgrad.arith import activations, elementary, ranking, rounding
 from exactgrad.backends import formula as f
-from exactgrad.backends.arrays import Array, round_to_binary32
+from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Formula, Number, power, select
 from exactgrad.errors import ArgumentError, NotCoveredError
-from exactgrad.softfloat.formats import BINARY32
 from exactgrad.torch.kernels.table import aten, decomposes, elementwise, mapped, rewrites
-
-_LARGEST = rounding.largest_finite(BINARY32)
 
 # Arithmetic
 
@@ -100,9 +96,9 @@ def allclose(*args: Any, **kwargs: Any) -> bool:
     return bool(aten.isclose(*args, **kwargs).all())
 
 
-@elementwise(aten.nan_to_num.default)
-def nan_to_num(be: Backend, x: Array, *given: Number | None) -> Array:
-    pairs = zip(given, (0, _LARGEST, -_LARGEST), strict=True)
+@elementwise(aten.nan_to_num.default, typed=True)
+def nan_to_num(be: Backend, x: Array, *given: Number | None, dtype: torch.dtype) -> Array:
+    pairs = zip(given, (0, torch.finfo(dtype).max, torch.finfo(dtype).min), strict=True)
     return be.map(ranking.nan_to_num, x, *(usual if own is None else own for own, usual in pairs))
 
 
@@ -177,29 +173,3 @@ def logit_backward(be: Backend, g: Array, x: Array, eps: float | None) -> Array:
     return be.map(
         activations.logit_backward, g, x, *((0, "nan") if eps is None or eps < 0 else (eps, 0))
     )
-
-
-# Like PyTorch's `arange`, the ranges work in binary64, but never fused.
-
-
-@elementwise(aten.arange.start_step, aten.arange.start)
-def arange(be: Backend, start: float, end: float, step: float = 1) -> Array:
-    length = (end - start) / step
-    if length < 0 or not math.isfinite(step):
-        raise ArgumentError(f"steps of {step} do not lead from {start} to {end}")
-    return round_to_binary32(start + np.arange(math.ceil(length), dtype=np.float64) * step)
-
-
-@elementwise(aten.arange.default)
-def arange_from_zero(be: Backend, end: float) -> Array:
-    return arange(be, 0, end)
-
-
-@elementwise(aten.linspace.default, floats_integers=True)
-def linspace(be: Backend, start: float, end: float, count: int) -> Array:
-    if count < 0:
-        raise ArgumentError(f"linspace cannot make {count} points")
-    i, step = np.arange(count, dtype=np.float64), (end - start) / max(count - 1, 1)
-    with np.errstate(all="ignore"):
-        points = np.where(i < max(count // 2, 1), start + i * step, end - (count - 1 - i) * step)
-    return round_to_binary32(points)

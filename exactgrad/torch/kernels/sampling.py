@@ -2,6 +2,7 @@
 
 Each call takes one integer from PyTorch's generator as the seed of its own draws. All state thus
 stays where `manual_seed`, `get_rng_state`, `fork_rng` and activation checkpointing expect it.
+A narrow tensor gets the float32 draws, rounded.
 """
 
 from collections.abc import Callable
@@ -19,8 +20,10 @@ from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, NotCoveredError
 from exactgrad.random import Generator
 from exactgrad.tensors import array_of
-from exactgrad.torch.arrays import as_argument, as_tensor, host_view
+from exactgrad.torch.arrays import as_argument, as_tensor, overwrite
+from exactgrad.torch.dtypes import COMPUTED_IN, HALF_FORMATS, converted, values_of, why_not_covered
 from exactgrad.torch.kernels.table import aten, draws
+from exactgrad.torch.memory import check_own_overlap
 
 _STEPS = 1 << 23
 
@@ -31,20 +34,25 @@ def _source(generator: Any) -> Generator:
 
 
 def _float_shape(x: Tensor) -> Shape:
-    if x.dtype is not torch.float32:
-        name = str(x.dtype).removeprefix("torch.")
-        raise NotCoveredError(f"it computes in {name}, and only float32 is covered")
+    if COMPUTED_IN.get(x.dtype) is not torch.float32:
+        raise NotCoveredError(why_not_covered(x.dtype))
     return tuple(x.shape)
 
 
 def _filled(x: Tensor, values: Array) -> Tensor:
-    return x.copy_(as_tensor(values, []))
+    check_own_overlap(x)
+    overwrite(x, as_tensor(values, [], dtype=x.dtype))
+    return x
 
 
 @draws(aten.uniform_.default)
 def uniform_(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None) -> Tensor:
     sample = _source(generator).uniform(_float_shape(x), low, high)
-    return _filled(x, array_of(sample, current_backend()))
+    _filled(x, array_of(sample, current_backend()))
+    if x.dtype in HALF_FORMATS:  # this rounding too can reach the excluded end
+        first, end = converted(torch.tensor([low, high], dtype=torch.float32), x.dtype)
+        x.masked_fill_(x == end, first)
+    return x
 
 
 @draws(aten.normal_.default)
@@ -59,8 +67,10 @@ def normal(mean: Any, std: Any = 1, *, generator: Any = None) -> Tensor:
     if not torch.as_tensor(std >= 0).all():
         raise ArgumentError("a standard deviation must be at least 0")
     be, z = current_backend(), _source(generator).normal(np.broadcast_shapes(*shapes))
-    mean, std = as_argument(be, (mean, std), [])
-    return as_tensor(be.map(lambda mean, std, z: mean + std * z, mean, std, array_of(z, be)), [])
+    y = be.map(
+        lambda mean, std, z: mean + std * z, *as_argument(be, (mean, std), []), array_of(z, be)
+    )
+    return as_tensor(y, [], dtype=(mean if isinstance(mean, Tensor) else std).dtype)
 
 
 def _waiting_time(k: Scalar) -> Scalar:
@@ -79,7 +89,9 @@ def exponential_(x: Tensor, rate: float = 1, *, generator: Any = None) -> Tensor
 def bernoulli_(x: Tensor, p: Any = 0.5, *, generator: Any = None) -> Tensor:
     if not torch.as_tensor((p >= 0) & (p <= 1)).all():
         raise ArgumentError("a probability must be between 0 and 1")
-    return x.copy_(uniform_(x.new_empty(x.shape, dtype=torch.float32), generator=generator) < p)
+    u = uniform_(x.new_empty(x.shape, dtype=torch.float32), generator=generator)
+    check_own_overlap(x)
+    return x.copy_(u < p)
 
 
 @draws(aten.bernoulli.default, aten.bernoulli.p)
@@ -135,7 +147,7 @@ def multinomial(
     if len(shape) not in (1, 2) or not is_sound or count < 1:
         raise ArgumentError("multinomial needs rows of finite weights, at least 0 and not all 0")
     if replacement:
-        return as_tensor(_with_replacement(host_view(weights), count, _source(generator)), [])
+        return as_tensor(_with_replacement(values_of(weights), count, _source(generator)), [])
     if count > shape[-1]:
         raise ArgumentError(f"cannot draw {count} of {shape[-1]} without replacement")
     k = be.exact(_source(generator).integers(0, _STEPS, shape))

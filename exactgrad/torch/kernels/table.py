@@ -1,6 +1,7 @@
 """How a kernel file says what it replaces.
 
 Only the functional form is declared. The in-place, `out=` and foreach forms are derived from it.
+So are those for bfloat16 and float16: a kernel gets them widened, and its results are rounded.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,6 +27,9 @@ class Kernel:
     when: Callable[..., bool] | None = None
     floats_integers: bool = False
     keeps_format: bool = False
+    unrounded: tuple[int, ...] = ()
+    typed: bool = False
+    widened: bool = True
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,12 @@ def replaces(
     updates: tuple[str, ...] = (),
     when: Callable[..., bool] | None = None,
     keeps_format: bool = False,
+    unrounded: tuple[int, ...] = (),
 ) -> Callable[[_Function], _Function]:
     """Declare `kernel(be, *arguments)`, which returns an array or a tuple of arrays and Nones.
 
     It gets the schema's arguments by position, keyword-only ones too, with defaults filled in and
-    without dtype, layout, device, pin_memory and memory_format. A float32 tensor arrives as a
+    without dtype, layout, device, pin_memory and memory_format. A float tensor arrives as a
     backend array, an integer or boolean one as a numpy array. Calls without floats stay PyTorch's.
 
     Results become contiguous tensors, unless `Ordered`; with `keeps_format`, those of the first
@@ -73,21 +78,25 @@ def replaces(
     or None, for each argument named in `updates`. `when` gets the same arguments as tensors, and
     may decline a call.
 
+    Float results have the operands' type, but those at the positions `unrounded` keep the type that
+    they were computed in. Where the operands' types differ, PyTorch is asked for the results'.
+
     A kernel refuses with `NotCoveredError(reason)`. If it raises anything else and PyTorch's
     kernel raises too, the user sees PyTorch's error.
     """
     traits = {"updates": updates, "when": when, "keeps_format": keeps_format}
-    return _declaring(operators, style="arrays", **traits)
+    return _declaring(operators, style="arrays", unrounded=unrounded, **traits)
 
 
 def elementwise(
-    *operators: Operator, floats_integers: bool = False
+    *operators: Operator, floats_integers: bool = False, typed: bool = False
 ) -> Callable[[_Function], _Function]:
-    """Like `replaces`, but every tensor is promoted to float32 and results keep the memory order.
+    """Like `replaces`, but every tensor is promoted to a float and results keep the memory order.
 
-    With `floats_integers`, integer operands give a float, as they do in a division.
+    With `floats_integers`, integer operands give a float, as they do in a division. With
+    `typed`, the kernel gets its result's type as `dtype=`, which may then be an integer type.
     """
-    return _declaring(operators, style="elementwise", floats_integers=floats_integers)
+    return _declaring(operators, style="elementwise", floats_integers=floats_integers, typed=typed)
 
 
 def mapped(formula: Formula, *operators: Operator, floats_integers: bool = False) -> None:
@@ -98,10 +107,13 @@ def mapped(formula: Formula, *operators: Operator, floats_integers: bool = False
 
 
 def rewrites(
-    *operators: Operator, when: Callable[..., bool] | None = None
+    *operators: Operator, when: Callable[..., bool] | None = None, widened: bool = True
 ) -> Callable[[_Function], _Function]:
-    """Declare a function of the operator's own arguments that calls other PyTorch operations."""
-    return _declaring(operators, style="tensors", when=when)
+    """Declare a function of the operator's own arguments that calls other PyTorch operations.
+
+    Without `widened` it gets every call, whatever its types, and with the tensors as they are.
+    """
+    return _declaring(operators, style="tensors", when=when, widened=widened)
 
 
 def draws(*operators: Operator) -> Callable[[_Function], _Function]:

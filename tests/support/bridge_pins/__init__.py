@@ -7,14 +7,14 @@
 import json
 from pathlib import Path
 
-from support.bridge_pins import elementwise, layers, optimizers, reductions, sampling
+from support.bridge_pins import elementwise, layers, narrow, optimizers, reductions, sampling
 from support.bridge_pins.case import digests
 
 PINS_FILE = Path(__file__).parents[2] / "data" / "bridge-pins.json"
 
 _ALL = [
     case
-    for family in (elementwise, reductions, layers, optimizers, sampling)
+    for family in (elementwise, reductions, layers, optimizers, sampling, narrow)
     for case in family.cases
 ]
 CASES = {case.name: case for case in _ALL}

@@ -119,14 +119,15 @@ def _leaves(value):
 
 
 def _encoded(values):
-    """Types, shapes and bits, with one pattern for every NaN."""
+    """Types, shapes and bits, with one pattern for every NaN of float32."""
     parts = []
     for x in values:
         if not isinstance(x, torch.Tensor):
             assert x is None or isinstance(x, bool), f"cannot pin {x!r}"
             parts.append(repr(x).encode())
             continue
-        array = x.numpy(force=True)
+        is_narrow = x.dtype in (torch.bfloat16, torch.float16)
+        array = (x.view(torch.int16) if is_narrow else x).numpy(force=True)
         if x.dtype is torch.float32:
             bits = array.view(np.uint32)
             array = np.where(bits & (_SIGN - 1) > _INF, _NAN, bits)
