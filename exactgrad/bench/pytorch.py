@@ -25,6 +25,7 @@ _SHAPE = (1024, 1024)
 SMOLLM = "HuggingFaceTB/SmolLM2-135M"
 _TIME_GOAL, _MEMORY_GOAL = 0.8, 1.1
 _BRIDGE_GOAL, _BRIDGE_TOKENS = 1.5, 128
+_NARROW_GOAL, _NARROW, _WIDE = 1.2, "bfloat16", "float32"
 _SMALL = models.LlamaConfig(hidden_size=128, intermediate_size=448, num_hidden_layers=4)
 _SMALL_BATCH = (8, 128)
 _PROMPT, _DECODED = 16, 32
@@ -128,14 +129,23 @@ def smollm(threads: int, rounds: int) -> Iterator[Result]:
 
 
 def bridge(threads: int, rounds: int) -> Iterator[Result]:
-    """One transformers model, inside `exact()` and outside it."""
+    """One transformers model outside `exact()`, inside it, and inside it in bfloat16."""
     with _torch_on(threads):
         from exactgrad.torch import exact
 
-        plain = partial(_their_gradients, _peer_model(SMOLLM), _ids(1, _BRIDGE_TOKENS))
-        times = in_turns({"ours": exact()(plain), PEER: plain}, min(rounds, _SLOW_ROUNDS), threads)
+        plain, narrow = (
+            partial(_their_gradients, _peer_model(SMOLLM, dtype), _ids(1, _BRIDGE_TOKENS))
+            for dtype in (_WIDE, _NARROW)
+        )
+        sides = {"ours": exact()(plain), _NARROW: exact()(narrow), PEER: plain}
+        times = in_turns(sides, min(rounds, _SLOW_ROUNDS), threads)
     work = f"SmolLM2 in exact(), {_BRIDGE_TOKENS} tokens"
     yield Result(work, threads, times["ours"], PEER, times[PEER], _BRIDGE_GOAL)
+    work = f"SmolLM2 in exact(), {_NARROW}"
+    yield Result(work, threads, times[_NARROW], _WIDE, times["ours"], _NARROW_GOAL)
+    if sys.platform == "linux" and threads == 1:
+        ours, wide = (_peak_of(current_backend().name, dtype) for dtype in (_NARROW, _WIDE))
+        yield Result(work, None, ours, _WIDE, wide, 1.0, unit="B")
 
 
 def memory(rounds: int) -> Iterator[Result]:
@@ -157,10 +167,18 @@ def _peak_of(side: str, work: str) -> float:
 
 
 def _print_peak(side: str, work: str) -> None:
-    length, our_task, their_task = _SMOLLM_WORK[work]
-    if side == PEER:
+    """`work` may also be a type, for the gradients inside `exact()`."""
+    if work in (_NARROW, _WIDE):
+        from exactgrad.torch import exact
+
+        model = _peer_model(SMOLLM, work)
+        with use_backend(side), exact():
+            _their_gradients(model, _ids(1, _BRIDGE_TOKENS))
+    elif side == PEER:
+        length, _, their_task = _SMOLLM_WORK[work]
         their_task(_peer_model(SMOLLM), _ids(1, length))
     else:
+        length, our_task, _ = _SMOLLM_WORK[work]
         with use_backend(side):
             our_task(models.load(SMOLLM), _ids(1, length))
     # Not getrusage, whose peak a child inherits from its parent.
@@ -186,13 +204,13 @@ def _torch_on(threads: int) -> Iterator[Any]:
         torch.set_num_threads(before)
 
 
-def _peer_model(name: str) -> Any:
-    """As a user gets it, in float32: eager PyTorch with its own fused attention."""
+def _peer_model(name: str, dtype: str = _WIDE) -> Any:
+    """As a user gets it: eager PyTorch with its own fused attention."""
     transformers = _peer_module("transformers")
     warnings.filterwarnings("ignore", "`past_key_values` is deprecated")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
 
 
 if __name__ == "__main__":
