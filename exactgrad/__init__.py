@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-# The version of the contract in docs/numerics.md. It keeps its bits for ever.
-NUMERICS_VERSION = 1
+# The newest version of the contract in docs/numerics.md. Each keeps its bits for ever.
+NUMERICS_VERSION = 2
 
 if TYPE_CHECKING:
     from exactgrad import foreign as foreign

@@ -1,6 +1,6 @@
 """The names that `import exactgrad as eg` offers. Each is kept in every later release."""
 
-from exactgrad.backends.selection import available_backends, use_backend, use_order
+from exactgrad.backends.selection import available_backends, use_backend, use_numerics, use_order
 from exactgrad.backends.threads import get_num_threads, set_num_threads
 from exactgrad.errors import (
     ArgumentError,
@@ -166,6 +166,7 @@ __all__ = [
     "topk",
     "transpose",
     "use_backend",
+    "use_numerics",
     "use_order",
     "where",
     "zeros",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from exactgrad import models
 from exactgrad import softfloat as sf
-from exactgrad.backends.selection import use_order
+from exactgrad.backends.selection import current_numerics, use_numerics, use_order
 from exactgrad.checkpoints.folder import CheckpointFolder, folder_beside
 from exactgrad.checkpoints.resume import ResumableRecorder
 from exactgrad.cluster.train import contributions_from
@@ -65,12 +65,13 @@ class TrainingJob:
         _check_outputs([text_path, *source.reads], golden_path, out, plot, source.extra_files)
         outputs = [golden_path, out, plot]
         self.checkpoints = _Checkpoints(every, resume, folder, text_path, outputs, notify, warn)
-        self._header = source.header(order, golden_path is not None or self.checkpoints.is_on)
+        with use_numerics(self.checkpoints.numerics()):
+            self._header = source.header(order, golden_path is not None or self.checkpoints.is_on)
 
     @contextmanager
     def started(self) -> Iterator[int]:
         """Builds or resumes the model on the backend in force, and gives its parameter count."""
-        with use_order(self._order), self.checkpoints:
+        with use_order(self._order), use_numerics(self._header.numerics), self.checkpoints:
             self._training = self.source.start()
             self.checkpoints.prepare(self._header, self._training, self._curve)
             yield sum(parameter.numel() for parameter in self.source.model.parameters())
@@ -194,6 +195,10 @@ class _Checkpoints(ExitStack):
             raise ArgumentError(f"{self._folder.path} cannot also be the checkpoints' folder")
         for output in paths:
             self._folder.require_spared(output)
+
+    def numerics(self) -> int:
+        """A resumed run goes on under the version with which it began."""
+        return (self._folder.numerics() if self._resume else None) or current_numerics()
 
     def prepare(self, header: Header, training: Training, curve: LossCurve | None) -> None:
         if not self.is_on:

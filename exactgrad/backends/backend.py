@@ -1,4 +1,6 @@
-"""The primitives that operations are written in: one backend's kernels under one order."""
+"""The primitives that operations are written in: one backend's kernels under one order and one
+version of the numerics.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from exactgrad import NUMERICS_VERSION
 from exactgrad.backends.arrays import (
     FLOAT_TYPES,
     Array,
@@ -51,21 +54,24 @@ def observe_calls(observer: Callable[[Call], None]) -> Iterator[None]:
 class Backend:
     """Row primitives work on the last axis. See `Kernels` for the exact meaning of each."""
 
-    def __init__(self, kernels: Kernels, order: Order) -> None:
+    def __init__(self, kernels: Kernels, order: Order, numerics: int = NUMERICS_VERSION) -> None:
         self.kernels = kernels
         self.order = order
+        self.numerics = numerics  # for `arith`: the primitives are the same in every version
         self.name = kernels.name
         self.format = kernels.format
         self.reshape = kernels.reshape
         self.zero: Array = kernels.constant(0)
 
     def __repr__(self) -> str:
-        return f"<backend {self.name}, order {self.order.name}>"
+        return f"<backend {self.name}, order {self.order.name}, numerics {self.numerics}>"
 
     @cached_property
     def binary64(self) -> "Backend":
         """The same primitives and order in binary64. `cast` takes arrays there and back."""
-        return self if self.format is BINARY64 else Backend(self.kernels.in_binary64(), self.order)
+        if self.format is BINARY64:
+            return self
+        return Backend(self.kernels.in_binary64(), self.order, self.numerics)
 
     def cast(self, x: Array) -> Array:
         """Real numbers of any type, on the host or on a backend, rounded once to this format."""

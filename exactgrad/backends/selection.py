@@ -1,4 +1,4 @@
-"""Which backend and order are in force. Backends are imported only when first used."""
+"""Which backend, order and numerics version are in force. A backend is imported at first use."""
 
 import os
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 
+from exactgrad import NUMERICS_VERSION
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.orders import DEFAULT_ORDER, find_order
@@ -23,6 +24,7 @@ BACKEND_NAMES = tuple(_KERNEL_CLASSES)
 
 _backend_name: ContextVar[str | None] = ContextVar("backend", default=None)
 _order_name: ContextVar[str] = ContextVar("order", default=DEFAULT_ORDER)
+_numerics: ContextVar[int | None] = ContextVar("numerics", default=None)
 _imposed: ContextVar[Backend | None] = ContextVar("imposed", default=None)
 _exact_numbers: ContextVar[bool] = ContextVar("exact numbers", default=False)
 imposed_backend = _imposed.get
@@ -74,15 +76,36 @@ def default_backend_name() -> str:
     return "numpy" if why_unavailable("native") else "native"
 
 
+def _known_numerics(version: int | str, source: str = "") -> int:
+    known = [str(number) for number in range(1, NUMERICS_VERSION + 1)]
+    if str(version).strip() not in known:
+        raise ArgumentError(
+            f"unknown numerics version {version!r:.40}{source}; choose from {', '.join(known)}"
+        )
+    return int(version)
+
+
 @cache
-def _backend(name: str, order: str) -> Backend:
-    return Backend(_kernels(name), find_order(order))
+def _default_numerics() -> int:
+    """EXACTGRAD_NUMERICS as it is at first use; else the newest."""
+    asked = os.environ.get("EXACTGRAD_NUMERICS", "").strip()
+    return _known_numerics(asked or NUMERICS_VERSION, " in EXACTGRAD_NUMERICS")
+
+
+def current_numerics() -> int:
+    return _numerics.get() or _default_numerics()
+
+
+@cache
+def _backend(name: str, order: str, numerics: int) -> Backend:
+    return Backend(_kernels(name), find_order(order), numerics)
 
 
 def current_backend() -> Backend:
     if imposed := _imposed.get():
         return imposed
-    return _backend(_backend_name.get() or default_backend_name(), _order_name.get())
+    name = _backend_name.get() or default_backend_name()
+    return _backend(name, _order_name.get(), _numerics.get() or _default_numerics())
 
 
 @contextmanager
@@ -106,4 +129,11 @@ def use_backend(name: str) -> Iterator[None]:
 def use_order(name: str) -> Iterator[None]:
     """Add up the block's sums, and later those of their backward rules, in this order."""
     with setting(_order_name, find_order(name).name):
+        yield
+
+
+@contextmanager
+def use_numerics(version: int) -> Iterator[None]:
+    """Run the block's operations, and later their backward rules, by this version's formulas."""
+    with setting(_numerics, _known_numerics(version)):
         yield

@@ -63,6 +63,13 @@ class CheckpointFolder:
             )
         return checkpoint
 
+    def numerics(self) -> int | None:
+        """The version under which the newest sound checkpoint was saved, if there is one."""
+        for step in reversed(self.steps()):
+            with suppress(DamagedCheckpointError):
+                return read_checkpoint(self.path_of(step)).header.numerics
+        return None
+
     def read_history(self) -> bytes:
         """As it was written, whatever a copy in text mode or an editor has made of it."""
         text = decode(self._stored_history(), "replace")

@@ -64,7 +64,7 @@ def checkpoint_of(header: Header, record: StepRecord, history: Prefix) -> Checkp
 def checkpoint_bytes(checkpoint: Checkpoint) -> bytes:
     shapes = {name: array.shape for name, array in checkpoint.state.items()}
     description = {
-        **CHECKPOINT.heading(),
+        **CHECKPOINT.heading(checkpoint.header.numerics),
         **header_fields(checkpoint.header),
         "step": checkpoint.step,
         **dict(zip(_LEAD, checkpoint.lead, strict=True)),

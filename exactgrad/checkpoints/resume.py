@@ -120,6 +120,7 @@ class ResumableRecorder:
                 self._folder.adopt_history(text, checkpoint.history.size)
                 return
         if steps and (owner := header_in(text)):
+            owner = replace(owner, numerics=self._header.numerics)  # a history does not say
             require_same_run(owner, self._header, f"the folder {self._folder.path}")
 
     def record(self, every: int | None, progress: Progress = no_progress) -> Golden:
@@ -139,7 +140,7 @@ class ResumableRecorder:
         observer = ChainObserver(visit, start=self.start)
         self._folder.clear_scraps()
         try:
-            observer.follow(run_of(self._training.steps), self._header.order)
+            observer.follow(run_of(self._training.steps), self._header)
         except KeyboardInterrupt:
             if latest is not None and latest[0].entry.step > self.saved_step:
                 self._save(*latest)

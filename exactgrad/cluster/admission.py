@@ -50,7 +50,7 @@ def self_test(backends: Sequence[str]) -> None:
             (target,) = load_targets([os.fspath(bundled.path_of(name))], RunInputs())
             checker = Checker(target.golden)
             with use_backend(backend):
-                checker.observer.follow(target.run, target.golden.header.order)
+                checker.observer.follow(target.run, target.golden.header)
             if difference := checker.difference():
                 case = difference.name or f"step {difference.step}"
                 raise ClusterError(f"it fails the self-test: {backend} gets {case} of {name} wrong")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from exactgrad.backends.arrays import Indices
-from exactgrad.backends.selection import current_backend, use_order
+from exactgrad.backends.selection import current_backend, use_numerics, use_order
 from exactgrad.cluster.jobs import Job, Shared
 from exactgrad.models.causal import LanguageModel
 from exactgrad.recipes.steps import Contribution, contribution
@@ -23,8 +23,10 @@ def contributions_from(
     cluster: Cluster, model: LanguageModel, batches: Sequence[Indices]
 ) -> Iterator[Contribution]:
     """With the cluster bound, a `Spread`."""
-    replica, order = Shared("model", _itself, model), current_backend().order.name
-    jobs = (Job(_contribution, (batch, order), (replica,)) for batch in batches)
+    replica, be = Shared("model", _itself, model), current_backend()
+    jobs = (
+        Job(_contribution, (batch, be.order.name, be.numerics), (replica,)) for batch in batches
+    )
     return (done.value for done in cluster.map(jobs, _AHEAD))
 
 
@@ -32,6 +34,6 @@ def _itself(model: LanguageModel) -> LanguageModel:
     return model
 
 
-def _contribution(model: LanguageModel, batch: Indices, order: str) -> Contribution:
-    with use_order(order):
+def _contribution(model: LanguageModel, batch: Indices, order: str, numerics: int) -> Contribution:
+    with use_order(order), use_numerics(numerics):
         return contribution(model, batch)

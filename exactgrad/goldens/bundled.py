@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from exactgrad.backends.selection import use_numerics
 from exactgrad.errors import ArgumentError
 from exactgrad.goldens.data_files import read_data
 from exactgrad.goldens.golden import Header
@@ -63,5 +64,6 @@ def data_path(file: str | None) -> Path | None:
 def header_and_run(bundled: Bundled) -> tuple[Header, Run]:
     recipe, settings = bundled.recipe, bundled.settings
     inputs = {role: read_data(folder() / file) for role, file in bundled.data.items()}
-    header = recipe_header(recipe, settings, inputs, bundled.order, bundled.data)
+    with use_numerics(bundled.numerics):
+        header = recipe_header(recipe, settings, inputs, bundled.order, bundled.data)
     return header, run_of(lambda: recipe.run(settings, inputs))

@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from exactgrad.backends.arrays import Array, Bits, canonical_bits, to_host
-from exactgrad.backends.selection import current_backend, use_order
+from exactgrad.backends.selection import current_backend, use_numerics, use_order
 from exactgrad.backends.threads import get_num_threads
-from exactgrad.goldens.golden import KINDS, LOSS, NODE_DIGITS, STATE, Entry, NodePin, Pin
+from exactgrad.goldens.golden import KINDS, LOSS, NODE_DIGITS, STATE, Entry, Header, NodePin, Pin
 from exactgrad.goldens.runs import Computed, Named, Run
 from exactgrad.observers import Label, Observer, current_module, observe
 from exactgrad.tape import Node
@@ -147,8 +147,8 @@ class ChainObserver(Observer):
     def _wants_digests(self) -> bool:
         return not self.steps and len(self._first_events) < self._most_nodes
 
-    def follow(self, run: Run, order: str) -> None:
-        with use_order(order), observe(self), suppress(_Stop):
+    def follow(self, run: Run, header: Header) -> None:
+        with use_order(header.order), use_numerics(header.numerics), observe(self), suppress(_Stop):
             run(self.on_step)
 
     def forward(self, op: str, operands: Sequence[Array], value: Array, node: Node | None) -> None:

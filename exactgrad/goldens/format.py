@@ -49,6 +49,7 @@ def take_header(fields: Fields) -> Header:
         settings=fields.take("settings", dict),
         order=fields.take("order", str),
         data={role: _data(role, file) for role, file in fields.take("data", dict).items()},
+        numerics=fields.numerics,
     )
 
 
@@ -162,7 +163,7 @@ def write_golden(golden: Golden, path: PathLike) -> None:
 
 def golden_bytes(golden: Golden) -> bytes:
     document = {
-        **GOLDEN.heading(),
+        **GOLDEN.heading(golden.header.numerics),
         **header_fields(golden.header),
         "steps": golden.steps,
         "stride": golden.stride,

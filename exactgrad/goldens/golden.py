@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from exactgrad import softfloat as sf
 from exactgrad.backends.arrays import Shape
 from exactgrad.backends.orders import DEFAULT_ORDER
+from exactgrad.backends.selection import current_numerics
 from exactgrad.io.documents import Format
 
 GOLDEN = Format("golden", version=1)
@@ -68,6 +69,7 @@ class Header:
     settings: Mapping[str, Any]
     order: str = DEFAULT_ORDER
     data: Mapping[str, DataFile] = field(default_factory=dict)
+    numerics: int = field(default_factory=current_numerics)
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,7 @@ def header_changes(a: Header, b: Header, steps: tuple[int, int] = (0, 0)) -> lis
             "recipe": header.recipe,
             "recipe_version": header.recipe_version,
             "order": header.order,
+            "numerics_version": header.numerics,
             "steps": count,
             **{f"settings.{key}": value for key, value in header.settings.items()},
             **{f"data.{role}.bytes": file.size for role, file in header.data.items()},

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,6 +74,7 @@ def _recording(path: Path) -> Generator[None, Any, None]:
 
 
 def _checking(path: Path) -> Generator[None, Any, None]:
+    from exactgrad.backends.selection import use_numerics
     from exactgrad.goldens.scripts import reporting_sweeps
     from exactgrad.goldens.verify import Checker
     from exactgrad.observers import observe
@@ -84,7 +86,8 @@ def _checking(path: Path) -> Generator[None, Any, None]:
         if outcome.excinfo is None:
             _fail(outcome, f"{error}; run pytest {_OPTION} to write it")
         return
-    with observe(checker.observer), reporting_sweeps(checker.observer.on_step):
+    numerics = use_numerics(checker.golden.header.numerics)
+    with numerics, observe(checker.observer), reporting_sweeps(checker.observer.on_step):
         outcome = yield
     if outcome.excinfo is None and (difference := checker.difference()):
         advice = f"if the change is meant, run pytest {_OPTION}"
@@ -96,7 +99,7 @@ def _read(path: Path) -> Golden:
     from exactgrad.goldens.scripts import script_header
 
     golden = read_golden(path)
-    if golden.header != script_header():
+    if golden.header != replace(script_header(), numerics=golden.header.numerics):
         raise FileError(f"the golden {path} was not written by this version of the fixture")
     return golden
 

@@ -81,5 +81,5 @@ def record(
 ) -> Golden:
     """Compute on the backend in force."""
     recorder = Recorder(header, progress, with_nodes)
-    recorder.observer.follow(run, header.order)
+    recorder.observer.follow(run, header)
     return recorder.golden()

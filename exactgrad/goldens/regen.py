@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from exactgrad.backends.selection import BACKEND_NAMES, use_backend, why_unavailable
+from exactgrad.backends.selection import BACKEND_NAMES, use_backend, use_numerics, why_unavailable
 from exactgrad.errors import ArgumentError, FileError
 from exactgrad.goldens import bundled
 from exactgrad.goldens.differences import compare_entries
@@ -101,7 +101,8 @@ def require_model(item: Large, model: PretrainedModel | None) -> PretrainedModel
 
 def _large(item: Large, model: PretrainedModel | None) -> tuple[Header, Run]:
     model, recipe, settings = require_model(item, model), item.recipe, item.settings
-    header = model_header(recipe, settings, model.pins)
+    with use_numerics(item.numerics):
+        header = model_header(recipe, settings, model.pins)
     return header, model_run(recipe, settings, model, unspell(settings.ids))
 
 

@@ -160,7 +160,7 @@ def _run_again(
     first = current_backend().name if after > checker.start.step else backend
     # The outer block also undoes a switch that was made inside one of a script's own blocks.
     with use_backend(first), ExitStack() as switch:
-        observer.follow(run, checker.golden.header.order)
+        observer.follow(run, checker.golden.header)
     return latest, observer.backends
 
 
@@ -218,7 +218,7 @@ def verify(
     checker, meter = Checker(golden, progress, keep_step, start=start, end=end), _WorkMeter()
     with use_backend(backend):
         with observe_calls(meter):
-            checker.observer.follow(run, golden.header.order)
+            checker.observer.follow(run, golden.header)
         difference, steps = checker.difference(), checker.observer.steps
         if difference and difference.step <= min(steps, golden.steps):
             work = meter.work * (difference.step - difference.since) // (steps - start.step)

@@ -95,6 +95,7 @@ class Fields:
         if not isinstance(value, dict):
             raise DamageError(f"{where} must be an object, not {excerpt(value)}")
         self.unread = dict(value)
+        self.numerics = 1  # of a whole document: the version that its heading names
         self._prefix = f"{where}." if where else ""
 
     def __contains__(self, key: str) -> bool:
@@ -173,9 +174,9 @@ class Format(NamedTuple):
     def tag(self) -> str:
         return f"exactgrad-{self.noun}"
 
-    def heading(self) -> dict[str, Any]:
-        versions = {"format_version": self.version, "numerics_version": NUMERICS_VERSION}
-        return {"format": self.tag, **versions}
+    def heading(self, numerics: int = 1) -> dict[str, Any]:
+        """A file about what every version of the numerics shares, like a proof, names the first."""
+        return {"format": self.tag, "format_version": self.version, "numerics_version": numerics}
 
     def read(self, path: PathLike, build: Callable[[Fields], _Content]) -> _Content:
         return self.parse(read_bytes(path, MAX_DOCUMENT_BYTES, self.noun), os.fspath(path), build)
@@ -188,7 +189,7 @@ class Format(NamedTuple):
                 raise FileError(f'{name} is not a {self.noun}: it lacks "format": "{self.tag}"')
             fields = Fields(document)
             self._check_version(fields, "format", self.version, name)
-            self._check_version(fields, "numerics", NUMERICS_VERSION, name)
+            fields.numerics = self._check_version(fields, "numerics", NUMERICS_VERSION, name)
             return build(fields)
         except DamageError as error:
             raise FileError(f"the {self.noun} {name} is damaged: {error}") from None
@@ -219,10 +220,11 @@ class Format(NamedTuple):
                 raise FileError(f"{ours} is truncated at line {error.lineno}") from None
             raise DamageError(_bad_json(error)) from None
 
-    def _check_version(self, fields: Fields, what: str, known: int, name: str) -> None:
+    def _check_version(self, fields: Fields, what: str, known: int, name: str) -> int:
         version = fields.count(f"{what}_version")
         if version > known:
             raise FileError(
                 f"the {self.noun} {name} is from a newer exactgrad: it has {what} version "
                 f"{version}, and this one knows {known}; upgrade exactgrad"
             )
+        return version

@@ -49,6 +49,7 @@ class Bundled:
     settings: Any
     order: str = "runs"
     data: Mapping[str, str] = field(default_factory=dict)  # role: a file beside the golden
+    numerics: int = 1
 
 
 @dataclass(frozen=True)
@@ -72,3 +73,4 @@ class Large:
     model: str  # only to tell the user: nothing is fetched unless the command line names it
     recipe: ModelRecipe[Any]
     settings: Any
+    numerics: int = 1

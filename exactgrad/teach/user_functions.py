@@ -10,7 +10,13 @@ from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.orders import find_order
 from exactgrad.backends.precise import PreciseKernels
-from exactgrad.backends.selection import current_backend, impose, use_backend, use_order
+from exactgrad.backends.selection import (
+    current_backend,
+    impose,
+    use_backend,
+    use_numerics,
+    use_order,
+)
 from exactgrad.errors import ArgumentError, ArgumentTypeError, ExactGradError
 from exactgrad.ops import concat
 from exactgrad.tape import Node
@@ -24,11 +30,11 @@ _Result = TypeVar("_Result")
 
 
 def in_binary32(task: Callable[[], _Result]) -> _Result:
-    """With the caller's backend and order, but outside its `no_grad` and unseen by goldens."""
+    """With the caller's backend and settings, but outside its `no_grad` and unseen by goldens."""
     be = current_backend()
 
     def run() -> _Result:
-        with use_backend(be.name), use_order(be.order.name):
+        with use_backend(be.name), use_order(be.order.name), use_numerics(be.numerics):
             return task()
 
     return Context().run(run)
@@ -40,7 +46,8 @@ def precisely(
     """For a task that has already run in binary32."""
 
     def run() -> _Result:
-        with impose(Backend(kernels, find_order("sequential")), exact_numbers):
+        # Here the plain formulas lose nothing, and a test for hard rows would look like a kink.
+        with impose(Backend(kernels, find_order("sequential"), numerics=1), exact_numbers):
             return task()
 
     try:

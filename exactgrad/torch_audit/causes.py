@@ -18,7 +18,7 @@ from exactgrad.backends.backend import Backend, Call
 from exactgrad.backends.formula import Formula, Operand, Scalar, fma, results_of
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.orders import Order, TermOrder, find_order, lanes, plus
-from exactgrad.backends.selection import current_backend, impose, use_backend
+from exactgrad.backends.selection import current_backend, current_numerics, impose, use_backend
 from exactgrad.torch.arrays import host_view
 from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.mode import compute, outputs
@@ -194,7 +194,7 @@ def _variants(name: str, profile: Profile) -> Iterator[tuple[str, Backend]]:
     if "div" in profile.scalar_ops:
         yield "a product with the reciprocal for a division", rewriting("reciprocal")
     for cause, order in _orders(profile.longest_sum, profile.has_products):
-        yield cause, Backend(plain.kernels, order)
+        yield cause, Backend(plain.kernels, order, plain.numerics)
 
 
 def _orders(n: int, has_products: bool) -> Iterator[tuple[str, Order]]:
@@ -225,7 +225,7 @@ class _Rewriting(Backend):
     def __init__(
         self, kernels: Kernels, order: Order, rewrite: str, substitute: Formula | None = None
     ) -> None:
-        super().__init__(kernels, order)
+        super().__init__(kernels, order, current_numerics())
         self._rewrite, self._substitute = rewrite, substitute
 
     def map(self, formula: Formula, *operands: Any, **options: Any) -> Array:

@@ -54,7 +54,7 @@ def test_a_terminal_gets_a_progress_bar(missing, monkeypatch):
 
 
 def test_version():
-    assert exactgrad("--version").output == f"exactgrad {__version__} (numerics 1)\n"
+    assert exactgrad("--version").output == f"exactgrad {__version__} (numerics 2)\n"
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_each_unfit_worker_is_refused_by_name_and_reason(processes):
     bare, changed, newer, sloppy = sorted(result.stderr.splitlines()[:-1])
     assert bare.startswith("worker bare is refused: it cannot import exactgrad")
     assert changed.startswith("worker edited is refused: its code digest is")
-    assert newer == "worker newer is refused: its numerics version is 2, and this one's is 1"
+    assert newer == "worker newer is refused: its numerics version is 3, and this one's is 2"
     assert sloppy.startswith("worker sloppy is refused: it fails the self-test: numpy gets")
     assert result.stderr.endswith("error: every worker was refused\n")
 
