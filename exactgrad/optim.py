@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from exactgrad import softfloat as sf
+from exactgrad.arith.reductions import joint_norm
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number, Scalar, select, sqrt
@@ -276,9 +277,7 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: Number) -> 
     gradients = dict(_with_gradients(be, tensors))
     if not gradients:
         return wrap(be.zero)
-    flat = (g.reshape(1, -1) if g.size else be.zeros((1, 0)) for g in gradients.values())
-    squares = be.sum(be.concat([be.dot(g, g) for g in flat], 0))
-    norm = wrap(be.map(lambda squares: sqrt(squares), squares))
+    norm = wrap(joint_norm(be, list(gradients.values())))
     factor = sf.div(limit, sf.add(int(norm.bits()), sf.from_number(1e-6)))
     if not sf.le(ONE, factor):  # also when it is NaN
         (scale,) = _constants(be, factor)

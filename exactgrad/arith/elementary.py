@@ -1,5 +1,6 @@
 """The elementary functions' backward rules, and the functions that are built from them."""
 
+from exactgrad.arith.rounding import nearest
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import (
@@ -64,6 +65,28 @@ def log2(x: Scalar) -> Scalar:
 
 def log10(x: Scalar) -> Scalar:
     return log(x) / _LOG_OF_TEN
+
+
+def _exact_at_powers(x: Scalar, y: Scalar, base: int) -> Scalar:
+    """A logarithm y within 2 ULP of a whole k is put on the side of k that x is on of baseᵏ."""
+    k = nearest(y)
+    p = power(base, k)
+    is_astray = ((x <= p) & (y > k)) | ((x >= p) & (y < k))
+    return select(is_astray & (k + (y - k) / 4 == k), k, y)
+
+
+def _exact_log2(x: Scalar) -> Scalar:
+    return _exact_at_powers(x, log2(x), 2)
+
+
+def _exact_log10(x: Scalar) -> Scalar:
+    return _exact_at_powers(x, log10(x), 10)
+
+
+def logarithm(be: Backend, x: Array, base: int) -> Array:
+    """To the base 2 or 10."""
+    plain, exact = (log2, _exact_log2) if base == 2 else (log10, _exact_log10)
+    return be.map(plain if be.numerics == 1 else exact, x)
 
 
 def log1p(x: Scalar) -> Scalar:

@@ -1,7 +1,15 @@
 """Losses. Where one is a mean, n is the number of its terms."""
 
 from exactgrad.arith.elementary import log1p
-from exactgrad.arith.reductions import row_means
+from exactgrad.arith.hard_rows import (
+    EIGHT_BITS,
+    corrected,
+    flag,
+    is_finite,
+    scaled,
+    tested_map,
+)
+from exactgrad.arith.reductions import row_means, scaled_mean_square
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Scalar, exp, log, select
@@ -9,8 +17,20 @@ from exactgrad.backends.formula import Scalar, exp, log, select
 
 def mse(be: Backend, d: Array, n: int) -> Array:
     """Of the differences d."""
-    squares = be.dot(d.reshape(-1), d.reshape(-1))
-    return be.map(lambda squares, n: squares * (1 / n), squares, n)
+    d = d.reshape(-1)
+    loss, hard = tested_map(be, _mean_square, _tested_mean_square, be.dot(d, d), n)
+    if hard is None:
+        return loss
+    scale, d = scaled(be, d)
+    return be.map(corrected, hard, loss, be.map(scaled_mean_square, be.dot(d, d), n, scale))
+
+
+def _mean_square(squares: Scalar, n: Scalar) -> Scalar:
+    return squares * (1 / n)
+
+
+def _tested_mean_square(squares: Scalar, n: Scalar) -> tuple[Scalar, Scalar]:
+    return _mean_square(squares, n), flag(~is_finite(squares))
 
 
 def mse_backward(g: Scalar, d: Scalar, n: Scalar) -> Scalar:
@@ -46,9 +66,41 @@ def bce_with_logits(x: Scalar, t: Scalar, w: Scalar, positive: Scalar) -> Scalar
     return ((1 - t) * if_no + (positive * t) * if_yes) * w
 
 
+def _row_loss(m: Scalar, s: Scalar, hit: Scalar) -> Scalar:
+    return (m + log(s)) - hit
+
+
+def _tested_row_loss(m: Scalar, s: Scalar, hit: Scalar) -> tuple[Scalar, Scalar]:
+    return _row_loss(m, s, hit), flag(abs(m) >= EIGHT_BITS)
+
+
+def _corrected_row_loss(m: Scalar, s: Scalar, hit: Scalar) -> Scalar:
+    plain, is_hard = _tested_row_loss(m, s, hit)
+    return corrected(is_hard, plain, log(s) - (hit - m))
+
+
 def cross_entropy(be: Backend, m: Array, s: Array, hit: Array) -> Array:
     """The mean over the rows of (m + log s) − hit, from `shifted_exponentials` of the logits."""
-    return row_means(be, be.map(lambda m, s, hit: (m + log(s)) - hit, m, s, hit).reshape(-1))
+    losses = be.map(_row_loss if be.numerics == 1 else _corrected_row_loss, m, s, hit)
+    return row_means(be, losses.reshape(-1))
+
+
+def soft_cross_entropy(be: Backend, x: Array, t: Array, m: Array, s: Array) -> Array:
+    """The same with hit = Σ t · x, in which a term whose t is zero is masked."""
+    hit = be.dot(t, be.map(lambda t, x: select(t == 0, 0, x), t, x))[..., None]
+    losses, hard = tested_map(be, _row_loss, _tested_row_loss, m, s, hit)
+    if hard is not None:
+        gap = be.dot(t, be.map(lambda t, x, m: select(t == 0, 0, x - m), t, x, m))[..., None]
+        losses = be.map(_corrected_soft_loss, hard, losses, s, gap, be.sum(t)[..., None])
+    return row_means(be, losses.reshape(-1))
+
+
+def _corrected_soft_loss(
+    is_hard: Scalar, plain: Scalar, s: Scalar, gap: Scalar, mass: Scalar
+) -> Scalar:
+    """m drops out only if the targets add up to 1, as far as rounding lets them."""
+    is_distribution = 1 + abs(mass - 1) / EIGHT_BITS == 1
+    return select(is_distribution, corrected(is_hard, plain, log(s) - gap), plain)
 
 
 def cross_entropy_backward(

@@ -1,12 +1,22 @@
 """Normalisation of rows: RMS norm, and the layer, group and batch norms."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from exactgrad.arith import Maybe, Term
-from exactgrad.arith.reductions import moments
+from exactgrad.arith.hard_rows import (
+    EIGHT_BITS,
+    flag,
+    hard_flags,
+    has_lost_bits,
+    is_finite,
+    is_out_of_range,
+    scaled,
+    tested_map,
+)
+from exactgrad.arith.reductions import careful_moments, has_offset, moments, scaled_mean_square
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import Scalar, sqrt
+from exactgrad.backends.formula import Number, Scalar, select, sqrt
 
 
 def _mean_square_and_root(squares: Scalar, n: Scalar, eps: Scalar) -> tuple[Scalar, Scalar]:
@@ -14,22 +24,104 @@ def _mean_square_and_root(squares: Scalar, n: Scalar, eps: Scalar) -> tuple[Scal
     return v, sqrt(v)
 
 
-def rms_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, Array, Array]:
-    """y = x / d, with v = mean(x²) + eps and d = sqrt(v) as columns."""
-    v, d = be.map(_mean_square_and_root, be.dot(x, x)[..., None], x.shape[-1], eps)
-    return be.map(lambda x, d: x / d, x, d), v, d
+def _tested_mean_square(squares: Scalar, n: Scalar, eps: Scalar) -> tuple[Scalar, ...]:
+    v, d = _mean_square_and_root(squares, n, eps)
+    return v, d, flag(is_out_of_range(v))
 
 
-def rms_norm_backward(be: Backend, g: Array, x: Array, y: Array, v: Array, d: Array) -> Term:
-    gx, n = be.dot(g, x)[..., None], x.shape[-1]
-    return lambda g, y, gx, v, d, n: g / d - (y * gx) / (n * v), g, y, gx, v, d, n
+def _careful_root(squares: Scalar, n: Scalar, eps: Scalar, scale: Scalar) -> tuple[Scalar, Scalar]:
+    """From the squares of x / scale: d / unit, and the unit, which is 1 where only eps counts."""
+    unit = select((squares == 0) | ((eps / scale) / scale == "inf"), 1, scale)
+    return sqrt(scaled_mean_square(squares, n, scale / unit) + (eps / unit) / unit), unit
+
+
+def rms_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, Array, Array, Maybe]:
+    """y = x / d; then as columns v = mean(x²) + eps, d = sqrt(v), and flags of corrected rows."""
+    n, squares = x.shape[-1], be.dot(x, x)[..., None]
+    v, d, moves = tested_map(be, _mean_square_and_root, _tested_mean_square, squares, n, eps)
+    if moves is None:
+        return be.map(lambda x, d: x / d, x, d), v, d, None
+    scale, z = scaled(be, x)
+    careful = be.map(_careful_root, be.dot(z, z)[..., None], n, eps, scale[..., None])
+    moves, d, unit = be.map(_chosen_root, moves, 0, d, *careful)
+    y = be.map(lambda x, unit, d: (x / unit) / d, x, unit, d)
+    return y, v, be.map(lambda d, unit: d * unit, d, unit), moves
+
+
+def _chosen_root(
+    is_hard: Scalar, is_shifted: Scalar, plain: Scalar, d: Scalar, unit: Scalar
+) -> tuple[Scalar, ...]:
+    moves = (is_hard > 0) & ((is_shifted > 0) | has_lost_bits(plain, d * unit))
+    return flag(moves), select(moves, d, plain), select(moves, unit, 1)
+
+
+def rms_norm_backward(
+    be: Backend, g: Array, x: Array, y: Array, v: Array, d: Array, moves: Maybe
+) -> Term:
+    operands = g, y, be.dot(g, x)[..., None], v, d, x.shape[-1]
+    if moves is None:
+        return _rms_gradient, *operands
+    return _corrected_rms_gradient, moves, be.dot(g, y)[..., None], *operands
+
+
+def _rms_gradient(g: Scalar, y: Scalar, gx: Scalar, v: Scalar, d: Scalar, n: Scalar) -> Scalar:
+    return g / d - (y * gx) / (n * v)
+
+
+def _corrected_rms_gradient(moves: Scalar, gy: Scalar, *operands: Scalar) -> Scalar:
+    g, y, _, _, d, n = operands
+    return select(moves > 0, (g - y * (gy / n)) / d, _rms_gradient(*operands))
+
+
+class Statistics(NamedTuple):
+    """Of each row. `centred` and `d` are in multiples of `unit`, and `squares` of its square."""
+
+    means: Array
+    centred: Array
+    squares: Array
+    d: Array
+    unit: Array | int = 1
+
+
+def _deviation(squares: Scalar, n: Scalar, eps: Scalar, mean: Scalar) -> Scalar:
+    return _mean_square_and_root(squares, n, eps)[1]
+
+
+def _tested_deviation(squares: Scalar, n: Scalar, eps: Scalar, mean: Scalar) -> tuple[Scalar, ...]:
+    v, d = _mean_square_and_root(squares, n, eps)
+    return d, flag(has_offset(mean, squares, n) | is_out_of_range(v))
+
+
+def _corrected(
+    be: Backend, rows: Array, eps: Array | Number, plain: Statistics, hard: Array
+) -> Statistics:
+    scale, means, centred, squares, is_shifted = careful_moments(be, rows, plain.means)
+    careful = be.map(_careful_root, squares, rows.shape[-1], eps, scale)
+    moves, d, unit = be.map(_chosen_root, hard, is_shifted, plain.d, *careful)
+    ratio = be.map(lambda scale, unit: scale / unit, scale, unit)
+    return Statistics(
+        be.map(_chosen, moves, plain.means, means, scale),
+        be.map(_chosen, moves[..., None], plain.centred, centred, ratio[..., None]),
+        be.map(_chosen, moves, plain.squares, be.map(lambda s, r: s * r, squares, ratio), ratio),
+        d,
+        unit,
+    )
+
+
+def _chosen(moves: Scalar, plain: Scalar, careful: Scalar, factor: Scalar) -> Scalar:
+    return select(moves > 0, careful * factor, plain)
 
 
 def layer_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, Array]:
     """y = (x − mean) / d, with d = sqrt(variance + eps) as a column."""
-    _, centred, squares = moments(be, x)
-    _, d = be.map(_mean_square_and_root, squares[..., None], x.shape[-1], eps)
-    return be.map(lambda x, d: x / d, centred, d), d
+    means, centred, squares = moments(be, x)
+    d, hard = tested_map(be, _deviation, _tested_deviation, squares, x.shape[-1], eps, means)
+    if hard is None:
+        d = d[..., None]
+        return be.map(lambda x, d: x / d, centred, d), d
+    _, centred, _, d, unit = _corrected(be, x, eps, Statistics(means, centred, squares, d), hard)
+    y = be.map(lambda x, d: x / d, centred, d[..., None])
+    return y, be.map(lambda d, unit: d * unit, d, unit)[..., None]
 
 
 def layer_norm_backward(be: Backend, g: Array, y: Array, d: Array) -> Term:
@@ -54,6 +146,29 @@ def root_and_reciprocal(squares: Scalar, n: Scalar, eps: Scalar) -> tuple[Scalar
     return d, 1 / d
 
 
+def _tested_reciprocal(*operands: Scalar) -> tuple[Scalar, ...]:
+    d, is_hard = _tested_deviation(*operands)
+    return d, 1 / d, is_hard
+
+
+def statistics_and_rstd(be: Backend, rows: Array, eps: Number) -> tuple[Statistics, Array]:
+    means, centred, squares = moments(be, rows)
+    d, rstd, hard = tested_map(
+        be,
+        lambda squares, n, eps, _: root_and_reciprocal(squares, n, eps),
+        _tested_reciprocal,
+        squares,
+        rows.shape[-1],
+        eps,
+        means,
+    )
+    found = Statistics(means, centred, squares, d)
+    if hard is None:
+        return found, rstd
+    found = _corrected(be, rows, eps, found, hard)
+    return found, be.map(lambda d, unit: (1 / d) / unit, found.d, found.unit)
+
+
 def affine_norm(be: Backend, centred: Array, d: Array, weight: Maybe, bias: Maybe) -> Array:
     # Adding −0 changes no bit.
     w, b = 1 if weight is None else weight, -0.0 if bias is None else bias
@@ -62,6 +177,29 @@ def affine_norm(be: Backend, centred: Array, d: Array, weight: Maybe, bias: Mayb
 
 def standardised(be: Backend, x: Array, mean: Array, rstd: Array) -> Array:
     return be.map(lambda x, mean, rstd: (x - mean) * rstd, x, mean, rstd)
+
+
+def standardised_rows(be: Backend, rows: Array, mean: Array, rstd: Array) -> Array:
+    """By their own statistics. Beside an offset, a rounded mean is too coarse to centre them."""
+    mean, rstd = (x.reshape(*rows.shape[:-1], 1) for x in (mean, rstd))
+    y = standardised(be, rows, mean, rstd)
+    if (hard := hard_flags(be, _tested_rstd, mean, rstd)) is None:
+        return y
+    y = be.map(_without_overflow, hard, y, rows, mean, rstd)
+    return be.map(_recentred, hard, y, be.sum(y)[..., None], rows.shape[-1])
+
+
+def _tested_rstd(mean: Scalar, rstd: Scalar) -> Scalar:
+    return flag((abs(mean) * rstd > EIGHT_BITS) | (rstd * rstd == 0))
+
+
+def _without_overflow(is_hard: Scalar, y: Scalar, x: Scalar, mean: Scalar, rstd: Scalar) -> Scalar:
+    return select((is_hard > 0) & ~is_finite(y), ((x / 2 - mean / 2) * rstd) * 2, y)
+
+
+def _recentred(is_hard: Scalar, y: Scalar, total: Scalar, n: Scalar) -> Scalar:
+    shift = total / n
+    return select((is_hard > 0) & (1 + abs(shift) / EIGHT_BITS > 1), y - shift, y)
 
 
 def times(be: Backend, g: Array, weight: Maybe) -> Array:
@@ -73,6 +211,8 @@ def standardised_backward(be: Backend, g: Array, y: Array, rstd: Array) -> Array
     return be.map(lambda rstd, *others: _projected(*others) * rstd, rstd, *operands)
 
 
-def moving_average(old: Scalar, total: Scalar, count: Scalar, momentum: Scalar) -> Scalar:
+def moving_average(
+    old: Scalar, total: Scalar, count: Scalar, unit: Scalar, momentum: Scalar
+) -> Scalar:
     """Batch norm's running statistics."""
-    return momentum * (total / count) + (1 - momentum) * old
+    return momentum * scaled_mean_square(total, count, unit) + (1 - momentum) * old

@@ -3,6 +3,7 @@
 from math import inf
 
 from exactgrad.arith import Term
+from exactgrad.arith.hard_rows import EIGHT_BITS, flag, hard_flags
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Scalar, exp, log, select
@@ -61,3 +62,18 @@ def logsumexp(be: Backend, x: Array) -> Array:
     m = be.map(lambda m: select(abs(m) == inf, 0, m), be.max(x))  # no ∞ − ∞
     s = be.sum(be.map(lambda x, m: exp(x - m), x, m[..., None]))
     return be.map(lambda m, s: m + log(s), m, s)
+
+
+def corrected_log_softmax(be: Backend, x: Array, y: Array, plain: Array) -> Array:
+    """`plain` is the rows less y. A row for which that is not its `logsumexp` stays as it is."""
+    if (hard := hard_flags(be, lambda y: flag(abs(y) >= EIGHT_BITS), y)) is None:
+        return plain
+    m, _, s = shifted_exponentials(be, x)
+    return be.map(_log_probability, hard[..., None], plain, x, y[..., None], m, be.map(log, s))
+
+
+def _log_probability(
+    is_hard: Scalar, plain: Scalar, x: Scalar, y: Scalar, m: Scalar, log_s: Scalar
+) -> Scalar:
+    is_coarse = 1 + abs((y - m) - log_s) / EIGHT_BITS > 1
+    return select((is_hard > 0) & (y == m + log_s) & is_coarse, (x - m) - log_s, plain)

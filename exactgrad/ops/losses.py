@@ -10,7 +10,6 @@ from exactgrad.arith.indexing import take_at
 from exactgrad.arith.softmax import shifted_exponentials
 from exactgrad.backends.arrays import Array, Indices, as_ids, checked_ids
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import select
 from exactgrad.errors import ShapeError
 from exactgrad.ops.define import Result, operation
 from exactgrad.tape import Gradient
@@ -43,13 +42,12 @@ def soft_cross_entropy(be: Backend, x: Array, t: Array) -> Result:
     """Cross-entropy of the logits x against the distributions t, averaged over the rows."""
     _require_same_shape("soft_cross_entropy", x, t)
     m, e, s = shifted_exponentials(be, x)
-    hit = be.dot(t, be.map(lambda t, x: select(t == 0, 0, x), t, x))[..., None]
 
     def backward(g: Array, dx: Gradient, dt: Gradient) -> None:
         dx.add(losses.soft_cross_entropy_backward, g, m.size, e, s, t)
         dt.add(lambda g, rows, x: -((g / rows) * x), g, m.size, x)
 
-    return losses.cross_entropy(be, m, s, hit), backward
+    return losses.soft_cross_entropy(be, x, t, m, s), backward
 
 
 @operation(operands=1)

@@ -16,10 +16,10 @@ from exactgrad.tensors import Tensor, TensorLike, as_tensor
 @operation
 def rmsnorm(be: Backend, x: Array, eps: Number = 1e-6) -> Result:
     """x / sqrt(mean(x²) + eps)."""
-    y, v, d = rms_norm(be, x, be.constant(plain_number(eps, "eps")))
+    y, *statistics = rms_norm(be, x, be.constant(plain_number(eps, "eps")))
 
     def backward(g: Array, dx: Gradient) -> None:
-        dx.add(*rms_norm_backward(be, g, x, y, v, d))
+        dx.add(*rms_norm_backward(be, g, x, y, *statistics))
 
     return y, backward
 

@@ -11,9 +11,11 @@ from exactgrad.arith.norms import (
     root_and_reciprocal,
     standardised,
     standardised_backward,
+    standardised_rows,
+    statistics_and_rstd,
     times,
 )
-from exactgrad.arith.reductions import channel_rows, moments
+from exactgrad.arith.reductions import channel_rows
 from exactgrad.backends.arrays import Array, Shape
 from exactgrad.backends.backend import Backend
 from exactgrad.torch.kernels.arguments import is_shaped, only_wanted, require
@@ -39,8 +41,7 @@ def layer_norm(
     rows = _layer_rows(x, tuple(shape))
     fits = is_shaped(weight, *shape) and is_shaped(bias, *shape)
     require(fits, f"weight and bias must have normalized_shape {shape}", weight, bias)
-    means, centred, squares = moments(be, rows)
-    d, rstd = be.map(root_and_reciprocal, squares, rows.shape[-1], eps)
+    (means, centred, _, d, _), rstd = statistics_and_rstd(be, rows, eps)
     y = affine_norm(be, centred, d[:, None], _flat(weight), _flat(bias))
     kept = x.shape[: -len(shape)] + (1,) * len(shape)
     return y.reshape(x.shape), means.reshape(kept), rstd.reshape(kept)
@@ -58,7 +59,8 @@ def layer_norm_backward(
     bias: Maybe,
     mask: Sequence[bool],
 ) -> Results:
-    g, y = (_layer_rows(a, tuple(shape)) for a in (g, standardised(be, x, mean, rstd)))
+    g, rows = (_layer_rows(a, tuple(shape)) for a in (g, x))
+    y = standardised_rows(be, rows, mean, rstd)
     return only_wanted(
         mask,
         lambda: standardised_backward(be, times(be, g, _flat(weight)), y, rstd).reshape(x.shape),
@@ -78,8 +80,8 @@ def group_norm(be: Backend, x: Array, weight: Maybe, bias: Maybe, *settings: Any
     require(fits, f"the channels do not split into {groups} groups", x)
     _check_channels(channels, weight, bias)
     members = channels // groups
-    means, centred, squares = moments(be, x.reshape(batch, groups, members * area))
-    d, rstd = be.map(root_and_reciprocal, squares, members * area, eps)
+    rows = x.reshape(batch, groups, members * area)
+    (means, centred, _, d, _), rstd = statistics_and_rstd(be, rows, eps)
     centred, d = centred.reshape(batch, groups, members, area), d[..., None, None]
     y = affine_norm(be, centred, d, _per_group(weight, groups), _per_group(bias, groups))
     return y.reshape(x.shape), means, rstd
@@ -91,7 +93,7 @@ def group_norm_backward(
 ) -> Results:
     batch, channels, area, groups, mask = settings
     rows = (batch, groups, channels // groups * area)
-    y = standardised(be, x.reshape(rows), mean[..., None], rstd[..., None])
+    y = standardised_rows(be, x.reshape(rows), mean, rstd)
     g = g.reshape(batch, groups, channels // groups, area)
 
     def input_gradient() -> Array:
@@ -138,12 +140,11 @@ def batch_norm(
     rows = channel_rows(x)
     if training:
         n = rows.shape[-1]
-        means, centred, squares = moments(be, rows)
-        d, rstd = be.map(root_and_reciprocal, squares, n, eps)
-        news = ((running_mean, means, 1), (running_var, squares, n - 1))
+        (means, centred, squares, d, unit), rstd = statistics_and_rstd(be, rows, eps)
+        news = ((running_mean, means, 1, 1), (running_var, squares, n - 1, unit))
         updates = [
-            None if old is None else be.map(moving_average, old, total, count, momentum)
-            for old, total, count in news
+            None if old is None else be.map(moving_average, old, *new, momentum)
+            for old, *new in news
         ]
     else:
         require(
@@ -177,9 +178,12 @@ def batch_norm_backward(
     eps: float,
     mask: Sequence[bool],
 ) -> Results:
-    if not training:
-        mean, rstd = running_mean, be.map(root_and_reciprocal, running_var, 1, eps)[1]
-    g, y = channel_rows(g), standardised(be, channel_rows(x), _column(mean), _column(rstd))
+    g, rows = channel_rows(g), channel_rows(x)
+    if training:
+        y = standardised_rows(be, rows, mean, rstd)
+    else:
+        rstd = be.map(root_and_reciprocal, running_var, 1, eps)[1]
+        y = standardised(be, rows, _column(running_mean), _column(rstd))
 
     def input_gradient() -> Array:
         weighted = times(be, g, _column(weight))

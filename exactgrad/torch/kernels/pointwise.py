@@ -10,6 +10,7 @@ from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Formula, Number, power, select
 from exactgrad.errors import ArgumentError, NotCoveredError
+from exactgrad.torch.kernels.centring import difference
 from exactgrad.torch.kernels.table import aten, decomposes, elementwise, mapped, rewrites
 
 # Arithmetic
@@ -25,7 +26,7 @@ def add(be: Backend, a: Array, b: Array, alpha: Number) -> Array:
 @elementwise(aten.sub.Tensor, aten.sub.Scalar)
 def sub(be: Backend, a: Array, b: Array, alpha: Number) -> Array:
     if alpha == 1:
-        return be.map(lambda a, b: a - b, a, b)
+        return difference(be, a, b)
     return be.map(lambda a, b, alpha: a - alpha * b, a, b, alpha)
 
 
@@ -53,8 +54,6 @@ _FUNCTIONS: dict[object, Formula] = {
     aten.exp2.default: lambda x: power(2, x),
     aten.expm1.default: elementary.expm1,
     aten.log.default: f.log,
-    aten.log2.default: elementary.log2,
-    aten.log10.default: elementary.log10,
     aten.log1p.default: elementary.log1p,
     aten.logaddexp.default: elementary.logaddexp,
     aten.xlogy.Tensor: elementary.xlogy,
@@ -67,6 +66,8 @@ _FUNCTIONS: dict[object, Formula] = {
 for _operator, _formula in _FUNCTIONS.items():
     mapped(_formula, _operator, floats_integers=True)
 
+elementwise(aten.log2.default, floats_integers=True)(lambda be, x: elementary.logarithm(be, x, 2))
+elementwise(aten.log10.default, floats_integers=True)(lambda be, x: elementary.logarithm(be, x, 10))
 mapped(power, aten.pow.Tensor_Tensor, aten.pow.Scalar)
 elementwise(aten.pow.Tensor_Scalar)(elementary.power_of_number)
 

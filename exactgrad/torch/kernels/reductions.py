@@ -14,7 +14,7 @@ from exactgrad.arith.ranking import negated, row_minima
 from exactgrad.arith.reductions import row_means, row_norms, running_sums, variances_and_means
 from exactgrad.backends.arrays import Array, Indices
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import is_nan, select, sqrt
+from exactgrad.backends.formula import is_nan, select
 from exactgrad.errors import OutOfRangeError
 from exactgrad.torch.kernels.arguments import (
     Dims,
@@ -59,19 +59,27 @@ _along(softmax.log_softmax, aten._log_softmax.default)
 _along(softmax.log_softmax_backward, aten._log_softmax_backward_data.default, operands=2)
 
 
-@replaces(aten.var_mean.correction)
-def var_mean(
-    be: Backend, x: Array, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+def _spread_and_mean(
+    root: bool,
+    be: Backend,
+    x: Array,
+    dim: Dims = None,
+    correction: float | None = None,
+    keepdim: bool = False,
 ) -> tuple[Array, Array]:
     rows, shape = reduction_of(x, dim, keepdim)
-    variances, means = variances_and_means(be, rows, 1 if correction is None else correction)
-    return variances.reshape(shape), means.reshape(shape)
+    spreads, means = variances_and_means(be, rows, 1 if correction is None else correction, root)
+    return spreads.reshape(shape), means.reshape(shape)
+
+
+@replaces(aten.var_mean.correction)
+def var_mean(be: Backend, *args: Any) -> tuple[Array, Array]:
+    return _spread_and_mean(False, be, *args)
 
 
 @replaces(aten.std_mean.correction)
 def std_mean(be: Backend, *args: Any) -> tuple[Array, Array]:
-    variance, means = var_mean(be, *args)
-    return be.map(sqrt, variance), means
+    return _spread_and_mean(True, be, *args)
 
 
 @replaces(aten.var.correction)
