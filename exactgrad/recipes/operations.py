@@ -10,9 +10,10 @@ from functools import partial
 import numpy as np
 
 from exactgrad import ops
-from exactgrad.backends.arrays import Bits
+from exactgrad.backends.arrays import Bits, Shape
 from exactgrad.backends.selection import use_order
 from exactgrad.errors import ArgumentError
+from exactgrad.optim import clip_grad_norm_
 from exactgrad.recipes.base import Bundled, Recipe, Step
 from exactgrad.recipes.case import (
     Case,
@@ -362,6 +363,57 @@ def ragged_sum_cases() -> Iterator[list[Case]]:
     yield case("cross_entropy", lambda x: ops.cross_entropy(x, ids), x=(301, 259))
 
 
+def _near(centre: float, shape: Shape, ulps: int) -> Draw:
+    """Up to `ulps` steps further from zero than the centre."""
+    return lambda samples: (Tensor(centre).bits() + samples.integers(0, ulps + 1, shape)).astype(
+        np.uint32
+    )
+
+
+def _with_ordinary_row(draw: Draw) -> Draw:
+    def drawn(samples: Samples) -> Bits:
+        rows = draw(samples)
+        return np.concatenate([rows, samples.ordinary((1, rows.shape[1]))])
+
+    return drawn
+
+
+def _clipped(x: Tensor) -> Tensor:
+    """x over the norm that `clip_grad_norm_` finds in a gradient of x."""
+    holder = x.detach().requires_grad_()
+    holder.grad = x.detach()
+    return x / clip_grad_norm_(holder, 1)
+
+
+def hard_cases() -> Iterator[list[Case]]:
+    """What version 2 of the numerics corrects."""
+    shape = (2, 37)
+    kinds = {
+        "constant": _near(1234.567, (1, 300), 0),
+        "huge constant": _near(1e30, shape, 0),
+        "offset": _near(-1e5, shape, 200),
+        "coarse offset": _near(5e7, shape, 1),
+        "huge offset": _near(3e38, shape, 200),
+        "huge": sized(shape, 62, 64),
+        "largest": sized(shape, 126, 128),
+        "tiny": sized(shape, -80, -76),
+    }
+    functions: dict[str, Callable[..., Tensor]] = {
+        "layernorm": ops.layernorm,
+        "layernorm without eps": partial(ops.layernorm, eps=0),
+        "rmsnorm": ops.rmsnorm,
+        "rmsnorm without eps": partial(ops.rmsnorm, eps=0),
+        "mean": partial(ops.mean, dim=-1),
+        "mse": lambda x: ops.mse(x, ops.zeros(x.shape)),
+        "cross_entropy": lambda x: ops.cross_entropy(x, np.arange(len(x))),
+        "soft_cross_entropy": lambda x: ops.soft_cross_entropy(x, ops.ones(x.shape) / x.shape[1]),
+        "clip_grad_norm_": _clipped,
+    }
+    for name, function in functions.items():
+        for kind, draw in kinds.items():
+            yield case(f"{name}, {kind}", function, x=_with_ordinary_row(draw))
+
+
 @dataclass(frozen=True)
 class CaseSettings:
     seed: int = 0
@@ -395,16 +447,18 @@ _KERNELS = _recipe(
     narrow_cases,
 )
 _ORDERS = _recipe("ops-orders", order_cases)
+_HARD = _recipe("ops-hard-inputs", hard_cases)
 _RAGGED = _recipe("ops-ragged", ragged_cases)
 _RAGGED_SUMS = _recipe("ops-ragged-sums", ragged_sum_cases)
 
 _SMALL = (_ELEMENTWISE, _LINEAR, _ROWS, _MIXERS, _LONG_SUMS, _GPT2, _KERNELS, _ORDERS)
 _MEDIUM = (_RAGGED, _RAGGED_SUMS)
 
-RECIPES = (*_SMALL, *_MEDIUM)
+RECIPES = (*_SMALL, _HARD, *_MEDIUM)
 BUNDLED = (
     *(Bundled(recipe.name, "small", recipe, CaseSettings()) for recipe in _SMALL),
     Bundled("ops-long-sums-sequential", "small", _LONG_SUMS, CaseSettings(), "sequential"),
+    Bundled(_HARD.name, "small", _HARD, CaseSettings(), numerics=2),
     *(Bundled(recipe.name, "medium", recipe, CaseSettings()) for recipe in _MEDIUM),
     Bundled("ops-ragged-sums-sequential", "medium", _RAGGED_SUMS, CaseSettings(), "sequential"),
 )

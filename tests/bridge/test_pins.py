@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import pytest
 
+from exactgrad import use_numerics
 from exactgrad.torch.kernels.table import KERNELS
 from exactgrad.torch.replacement import run_replacement
 from support.bridge_pins import CASES, add_missing_pins, digests, read_pins
@@ -51,6 +52,12 @@ def test_no_cpu_mode_changes_a_pin(mode, monkeypatch):
 
     monkeypatch.setattr("exactgrad.torch.mode.run_replacement", in_the_mode)
     assert [name for name, case in CASES.items() if digests(case) != PINS[name]] == []
+
+
+def test_version_1_keeps_its_bits():
+    with use_numerics(1):
+        found = {name: digests(case) for name, case in CASES.items()}
+    assert [name for name, pin in read_pins(numerics=1).items() if found[name] != pin] == []
 
 
 def test_every_kernel_has_a_pin():

@@ -1,5 +1,6 @@
 """Every operation, forward and backward, against a restatement of the contract, bit for bit."""
 
+import re
 import zlib
 from functools import cache
 
@@ -18,6 +19,9 @@ from support.watching import operations_differentiated
 
 MANY_BLOCKS = calls.call("attention in blocks", *[(1, 1, 259, 1)] * 3)
 CALLS = {(call.name, call.shapes): call for call in [*SHORT_CALLS, *LONG_CALLS, MANY_BLOCKS]}
+WITH_HARD_ROWS = [
+    call for call in SHORT_CALLS if re.search("norm|mean|mse|entropy|avg_pool", call.name)
+]
 
 
 def ordinary(rng, shape):
@@ -29,11 +33,23 @@ def small(rng, shape):
     return np.asarray(np.choose(rng.integers(0, 4, shape), kinds))
 
 
+def offset(rng, shape):
+    return np.asarray(ordinary(rng, shape) + np.float32(1e5))
+
+
+def huge(rng, shape):
+    return floats.in_binades(rng, shape, 60, 66)
+
+
+def largest(rng, shape):
+    return floats.in_binades(rng, shape, 126, 128)
+
+
 @cache
-def expectation(key, draw, order, has_earlier):
+def expectation(key, draw, order, has_earlier, numerics=2):
     """Operands, gradients that they already hold, g; then the contract's result and gradients."""
     call, rng = CALLS[key], np.random.default_rng(zlib.crc32(repr(key).encode()))
-    contract = Contract(order)
+    contract = Contract(order, numerics)
     operands = [Value(draw(rng, shape)) for shape in call.shapes]
     earlier = [draw(rng, shape) for shape in call.shapes] if has_earlier else []
     with np.errstate(all="ignore"):
@@ -45,10 +61,11 @@ def expectation(key, draw, order, has_earlier):
     return [x.data for x in operands], earlier, g, [y.data, *(x.grad for x in operands)]
 
 
-def check(call, draw, order, has_earlier):
-    operands, earlier, g, expected = expectation((call.name, call.shapes), draw, order, has_earlier)
+def check(call, draw, order, has_earlier, numerics=2):
+    key = call.name, call.shapes
+    operands, earlier, g, expected = expectation(key, draw, order, has_earlier, numerics)
     leaves = [eg.tensor(x, requires_grad=True) for x in operands]
-    with eg.use_order(order):
+    with eg.use_order(order), eg.use_numerics(numerics):
         y = call.function(ops, *leaves)
     # Newer nodes run first, so through this one the leaves hold `earlier` before y's rule runs.
     root = eg.concat([x.flatten() for x in (y, *leaves[: len(earlier)])])
@@ -63,6 +80,13 @@ def test_short_calls(backend, call):
         for has_earlier in (False, True):
             check(call, draw, "runs", has_earlier)
     check(call, ordinary, "sequential", has_earlier=True)
+
+
+@pytest.mark.parametrize(**each(WITH_HARD_ROWS))
+def test_hard_rows_under_both_versions(backend, call):
+    for draw in (offset, huge, largest, floats.tiny, floats.special):
+        for numerics in (1, 2):
+            check(call, draw, "runs", False, numerics)
 
 
 @pytest.mark.parametrize("order", ["runs", "sequential"])

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from exactgrad.goldens import bundled
 from exactgrad.recipes import LARGE
 from support.goldens import exactgrad
 
@@ -20,6 +21,15 @@ def test_golden(name, backend):
     assert (found["status"], found["computed_by"]) == ("same", [backend])
     if name in LOSSES:
         assert found["loss"] == pytest.approx(LOSSES[name], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_version_2_gives_the_same_results(name, tmp_path):
+    golden = json.loads(bundled.path_of(name).read_bytes())
+    assert golden["numerics_version"] == 1
+    (path := tmp_path / "golden.json").write_text(json.dumps(golden | {"numerics_version": 2}))
+    result = exactgrad("verify", str(path), "--model", LARGE[name].model)
+    assert result.exit_code == 0, result.output
 
 
 def test_text_goes_through_the_real_tokenizer():

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import zip_longest
 from math import ceil
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ def rows():
         pairs = [(offset, scale) for offset in OFFSETS for scale in SCALES]
         found += [(o * (-1) ** i + noise(n, i)) * s for i, (o, s) in enumerate(pairs)]
         found += [np.full(n, constant) for constant in CONSTANTS]
+        found += [noise(n, i) + 230 for i in range(12)]  # just short of a hard row
         found += [noise(n) * 4e18, noise(n) * 5e37, noise(n) * 1e36 + 3e38]
     return [row.astype(np.float32) for row in found]
 
@@ -59,6 +61,7 @@ class Operation(NamedTuple):
     ours: Callable | None = None
     floor: Callable = lambda x: (0, 0)
     inputs: Callable = rows
+    truth: Callable | None = None  # where PyTorch's own binary64 fails too
 
 
 def like(x, values):
@@ -100,6 +103,15 @@ def clipped_norm(x):
     return clip(parameters, 1)
 
 
+def shifted_logsumexp(x):
+    top = x.detach().max()
+    return (x - top).logsumexp(0) + top
+
+
+def layer_norm(x):
+    return F.layer_norm(x, x.shape)
+
+
 def batch_norm(x, part=0):
     mean, var = like(x, [0]), like(x, [0])
     y = F.batch_norm(x[:, None], mean, var, training=True, momentum=1)
@@ -129,7 +141,7 @@ def convolve(conv2d, x):
 
 
 def short_of_overflow():
-    """For sums of products, whose partial sums overflow in any version."""
+    """For sums and norms, which are themselves out of range on the other rows."""
     return [row for row in rows() if np.abs(row).max() < 1e35]
 
 
@@ -190,7 +202,7 @@ OURS = [
     Operation(
         "rmsnorm, eps=0", lambda x: F.rms_norm(x, x.shape, eps=0), lambda x: eg.rmsnorm(x, 0)
     ),
-    Operation("layernorm", lambda x: F.layer_norm(x, x.shape), eg.layernorm),
+    Operation("layernorm", layer_norm, eg.layernorm),
     Operation(
         "layernorm, eps=0", lambda x: F.layer_norm(x, x.shape, eps=0), lambda x: eg.layernorm(x, 0)
     ),
@@ -233,7 +245,7 @@ BRIDGE = [
     Operation("var", torch.var),
     Operation("std", torch.std),
     Operation("var_mean", lambda x: torch.var_mean(x.detach())[1], floor=of_mean),
-    Operation("norm", torch.linalg.vector_norm),
+    Operation("norm", torch.linalg.vector_norm, inputs=short_of_overflow),
     Operation("norm, p=3", lambda x: x.detach().norm(3)),
     Operation("norm, p=-2", lambda x: x.detach().norm(-2)),
     Operation("normalize", lambda x: F.normalize(x, dim=0), inputs=short_of_overflow),
@@ -243,21 +255,24 @@ BRIDGE = [
         floor=lambda x: (1, 0),
         inputs=short_of_overflow,
     ),
-    Operation("logsumexp", lambda x: x.logsumexp(0), floor=lambda x: (1, 0)),
+    Operation(
+        "logsumexp", lambda x: x.logsumexp(0), floor=lambda x: (1, 0), truth=shifted_logsumexp
+    ),
     Operation("log_softmax", lambda x: x.log_softmax(0), floor=unit),
     Operation("cross_entropy", lambda x: F.cross_entropy(x, torch.tensor(1)), floor=unit),
     Operation("mse_loss", lambda x: F.mse_loss(x, torch.zeros_like(x))),
     Operation("huber_loss", lambda x: F.huber_loss(x, torch.zeros_like(x))),
-    Operation("layer_norm", lambda x: F.layer_norm(x, x.shape)),
+    Operation("layer_norm", layer_norm),
     Operation("group_norm", lambda x: F.group_norm(x.reshape(1, 2, -1), 1)),
-    Operation("instance_norm", lambda x: F.instance_norm(x[None, None])),
-    Operation("batch_norm", batch_norm),
+    Operation("instance_norm", lambda x: F.instance_norm(x[None, None]), truth=layer_norm),
+    Operation("batch_norm", batch_norm, truth=layer_norm),
     Operation("running_mean", lambda x: batch_norm(x, 1), floor=of_mean),
     Operation("running_var", lambda x: batch_norm(x, 2)),
     Operation("rms_norm", lambda x: F.rms_norm(x, x.shape, eps=1e-6), inputs=squarable),
     Operation("clip_grad_norm_", clipped_norm, inputs=short_of_overflow),
 ]
-OPERATIONS = {f"eg.{op.name}": op for op in OURS} | {f"torch.{op.name}": op for op in BRIDGE}
+_KINDS = (("eg", OURS), ("torch", BRIDGE))
+OPERATIONS = {f"{kind}.{op.name}": op for kind, ops in _KINDS for op in ops}
 
 
 def _value_and_gradient(op, function, x):
@@ -279,7 +294,9 @@ def computed(op, row, version):
 
 
 def true(op, row):
-    return _value_and_gradient(op, op.function, torch.tensor(row).double().requires_grad_())
+    return _value_and_gradient(
+        op, op.truth or op.function, torch.tensor(row).double().requires_grad_()
+    )
 
 
 def errors(op, row, results, truths):
@@ -300,12 +317,11 @@ def worst_errors(op, version):
     return np.max(each, axis=0)
 
 
+def _cell(name):
+    errors = (str(ceil(error + 0.5)) for error in worst_errors(OPERATIONS[name], 2))
+    return f"`{name}` | {' / '.join(errors)}"
+
+
 if __name__ == "__main__":
-    for name, op in OPERATIONS.items():
-        cells = [
-            ", ".join(
-                "all" if e >= 2**22 else f"{ceil(e + 0.5):,}" for e in worst_errors(op, version)
-            )
-            for version in (2, 1)
-        ]
-        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    for ours, theirs in zip_longest(*([f"{kind}.{op.name}" for op in ops] for kind, ops in _KINDS)):
+        print(f"| {_cell(ours) if ours else '|'} | {_cell(theirs) if theirs else '|'} |")

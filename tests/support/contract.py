@@ -38,6 +38,31 @@ def rank(x):
     return (1, 0, 0) if np.isnan(x) else (0, float(x), not np.signbit(x))
 
 
+def has_lost_bits(plain, careful):
+    is_off = careful + (plain - careful) / F(256) != careful or (careful == 0 and plain != 0)
+    return is_off and (np.isfinite(careful) or (np.isnan(plain) and not np.isnan(careful)))
+
+
+def better(plain, careful):
+    return careful if has_lost_bits(plain, careful) else plain
+
+
+def is_out_of_range(v):
+    return not v < np.inf or v * F(2**-20) == 0
+
+
+def scale_of(row):
+    top = float(np.abs(row).max(initial=0))
+    if top > 1:
+        return F(max(2.0**k for k in range(0, 128, 16) if 2.0**k < top))
+    return F(min([1, *(2.0**-k for k in range(0, 150, 16) if 0 < top < 2.0**-k)]))
+
+
+def root_and_unit(squares, n, eps, z):
+    unit = ONE if squares == 0 or (eps / z) / z == np.inf else z
+    return np.sqrt(((squares / n) * (z / unit)) * (z / unit) + (eps / unit) / unit), unit
+
+
 class Value:
     def __init__(self, data):
         self.data = np.array(data, F)
@@ -46,8 +71,9 @@ class Value:
 
 
 class Contract:
-    def __init__(self, order):
+    def __init__(self, order, numerics=2):
         self.order = order
+        self.corrects = numerics > 1
         self.tape = []
 
     def total(self, terms, start=None):
@@ -57,6 +83,14 @@ class Contract:
         """A sum that is written Σ a · b, which an order may fuse."""
         a, b = (np.where(live, np.asarray(x, F), ZERO).ravel() for x in (a, b))
         return orders.total(self.order, a, b, start)
+
+    def average(self, terms, n):
+        terms = np.array(terms, F)
+        total = self.total(terms)
+        if not self.corrects or np.isfinite(total):
+            return total / n
+        z = scale_of(terms)
+        return better(total / n, (self.total(terms / z) / n) * z)
 
     def node(self, data, rule):
         self.tape.append((Value(data), rule))
@@ -213,10 +247,11 @@ class Contract:
         slopes = [(x, lambda g, i=i: np.split(g, cuts, dim)[i]) for i, x in enumerate(parts)]
         return self.pointwise(np.concatenate([part.data for part in parts], dim), *slopes)
 
-    def sum(self, x, dims, n=ONE):
-        totals = np.apply_along_axis(self.total, -1, _as_one_axis(x.data, dims))
+    def sum(self, x, dims, n=None):
+        of_row = self.total if n is None else lambda row: self.average(row, n)
+        y, n = np.apply_along_axis(of_row, -1, _as_one_axis(x.data, dims)), ONE if n is None else n
         spread = lambda g: np.broadcast_to(np.expand_dims(g / n, dims), x.shape)  # noqa: E731
-        return self.pointwise(totals / n, (x, spread))
+        return self.pointwise(y, (x, spread))
 
     def mean(self, x, dims):
         return self.sum(x, dims, F(_as_one_axis(x.data, dims).shape[-1]))
@@ -306,7 +341,10 @@ class Contract:
         n = {at: F(sum(count_include_pad or bool(p) for p in pixels[at])) for at in pixels}
         y, places = np.zeros((*x.shape[:2], *grid), F), [*product(np.ndindex(x.shape[:2]), pixels)]
         for plane, at in places:
-            y[plane + at] = self.total(_read(x.data[plane], pixels[at])) / n[at]
+            window = _read(x.data[plane], pixels[at])
+            y[plane + at] = (
+                self.average(window, n[at]) if count_include_pad else self.total(window) / n[at]
+            )
 
         def rule(g):
             for plane, at in places:
@@ -409,16 +447,45 @@ class Contract:
         n = F(x.shape[-1])
         v = self.row_totals(x.data, x.data) / n + F(eps)
         d = np.sqrt(v)
-        y = x.data / d
-        return self.pointwise(y, (x, lambda g: g / d - (y * self.row_totals(g, x.data)) / (n * v)))
+        y, moved = x.data / d, np.zeros(d.shape, bool)
+        for i in np.ndindex(x.shape[:-1]):
+            z = scale_of(row := x.data[i])
+            root, unit = root_and_unit(self.dot(row / z, row / z), n, F(eps), z)
+            if self.corrects and is_out_of_range(v[i][0]) and has_lost_bits(d[i][0], root * unit):
+                y[i], d[i], moved[i] = (row / unit) / root, root * unit, True
+
+        def term(g):
+            plain = g / d - (y * self.row_totals(g, x.data)) / (n * v)
+            return np.where(moved, (g - y * (self.row_totals(g, y) / n)) / d, plain)
+
+        return self.pointwise(y, (x, term))
 
     def layernorm(self, x, eps=1e-5):
-        def mean(*factors):
-            return self.row_totals(*factors) / F(x.shape[-1])
+        n, eps = F(x.shape[-1]), F(eps)
 
-        c = x.data - mean(x.data)
-        d = np.sqrt(mean(c, c) + F(eps))
+        def mean(*factors):
+            return self.row_totals(*factors) / n
+
+        mu = mean(x.data)
+        c = x.data - mu
+        variance = mean(c, c)
+        d = np.sqrt(variance + eps)
         y = c / d
+        for i in np.ndindex(x.shape[:-1]) if self.corrects else ():
+            if not (
+                abs(mu[i]) > F(256) * np.sqrt(variance[i]) or is_out_of_range(variance[i] + eps)
+            ):
+                continue
+            z = scale_of(x.data[i])
+            row = x.data[i] / z
+            pivot = mean(row) + mean(row - mean(row))
+            rest = mean(row - pivot)
+            centred = (row - pivot) - rest
+            squares = self.dot(centred, centred)
+            root, unit = root_and_unit(squares, n, eps, z)
+            std, shift = np.sqrt(squares / n), abs((mu[i] / z - pivot) - rest)[0]
+            if has_lost_bits(std + shift, std) or has_lost_bits(d[i][0], root * unit):
+                y[i], d[i] = (centred * (z / unit)) / root, root * unit
         return self.pointwise(y, (x, lambda g: ((g - mean(g)) - y * mean(g, y)) / d))
 
     def rope(self, x, base=1e6, offset=0, frequencies=None, pairing="adjacent"):
@@ -465,8 +532,11 @@ class Contract:
 
     def mse(self, p, t):
         d, n = p.data - t.data, F(p.data.size)
+        y, z = self.dot(d, d) * (ONE / n), scale_of(d)
+        if self.corrects and not np.isfinite(self.dot(d, d)):
+            y = better(y, ((self.dot(d / z, d / z) / n) * z) * z)
         return self.pointwise(
-            self.dot(d, d) * (ONE / n),
+            y,
             (p, lambda g: g * ((TWO / n) * d)),
             (t, lambda g: -(g * ((TWO / n) * d))),
         )
@@ -476,10 +546,14 @@ class Contract:
         for i in np.ndindex(x.shape[:-1]):
             m, e, s = self.exponentials(x.data[i])
             losses.append((m + log(s)) - self.dot(t.data[i], x.data[i], live=t.data[i] != 0))
+            is_distribution = ONE + abs(self.total(t.data[i]) - ONE) / F(256) == ONE
+            if self.corrects and abs(m) >= 256 and is_distribution:
+                gap = self.dot(t.data[i], x.data[i] - m, live=t.data[i] != 0)
+                losses[-1] = better(losses[-1], log(s) - gap)
             errors[i] = e / s - t.data[i]
         rows = F(len(losses))
         return self.pointwise(
-            self.total(losses) / rows,
+            self.average(losses, rows),
             (x, lambda g: (g / rows) * errors),
             (t, lambda g: -((g / rows) * x.data)),
         )
@@ -489,6 +563,8 @@ class Contract:
         for i in (i for i in np.ndindex(ids.shape) if ids[i] != -100):
             m, e, s = self.exponentials(x.data[i])
             losses.append((m + log(s)) - x.data[i][ids[i]])
+            if self.corrects and abs(m) >= 256:
+                losses[-1] = better(losses[-1], log(s) - (x.data[i][ids[i]] - m))
             errors[i] = e / s
             errors[i][ids[i]] -= ONE
         count = F(len(losses))
@@ -497,7 +573,7 @@ class Contract:
             for i, p in errors.items():
                 x.grad[i] += g * (p * (ONE / count))
 
-        return self.node(self.total(losses) / count if losses else ZERO, rule)
+        return self.node(self.average(losses, count) if losses else ZERO, rule)
 
 
 def _windows(shape, size, stride, padding, dilation=(1, 1)):

@@ -179,3 +179,16 @@ cases.add(
 )
 add("index", lambda x, at: x[:, at], Floats(9, 5), Integers(5, 300))
 add("", aten.unfold.default, Floats(3, 90, 2), 1, 20, 3)
+
+# Rows whose offset is thousands of times their spread, and gradients that autograd composes.
+for label, function in {
+    "var": lambda x: (x + 1e5).var(1),
+    "std_mean": lambda x: torch.std_mean(x + 1e5, 0),
+    "logsumexp": lambda x: (x + 1e5).logsumexp(1),
+    "layer_norm": lambda x: torch.nn.functional.layer_norm(x + 1e5, [300]),
+    "mean": lambda x: (x * 5e37).mean(1),
+}.items():
+    cases.add(f"{label} [hard rows]", function, Floats(8, 300))
+cases.add(
+    "log10 [near powers]", lambda x: (10 ** x.round()).log10(), Floats(300, high=5), backward=False
+)
