@@ -74,14 +74,12 @@ def _tested_row_loss(m: Scalar, s: Scalar, hit: Scalar) -> tuple[Scalar, Scalar]
     return _row_loss(m, s, hit), flag(abs(m) >= EIGHT_BITS)
 
 
-def _corrected_row_loss(m: Scalar, s: Scalar, hit: Scalar) -> Scalar:
-    plain, is_hard = _tested_row_loss(m, s, hit)
-    return corrected(is_hard, plain, log(s) - (hit - m))
-
-
 def cross_entropy(be: Backend, m: Array, s: Array, hit: Array) -> Array:
     """The mean over the rows of (m + log s) − hit, from `shifted_exponentials` of the logits."""
-    losses = be.map(_row_loss if be.numerics == 1 else _corrected_row_loss, m, s, hit)
+    losses, hard = tested_map(be, _row_loss, _tested_row_loss, m, s, hit)
+    if hard is not None:
+        careful = be.map(lambda m, s, hit: log(s) - (hit - m), m, s, hit)
+        losses = be.map(corrected, hard, losses, careful)
     return row_means(be, losses.reshape(-1))
 
 

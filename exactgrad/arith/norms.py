@@ -13,7 +13,13 @@ from exactgrad.arith.hard_rows import (
     scaled,
     tested_map,
 )
-from exactgrad.arith.reductions import careful_moments, has_offset, moments, scaled_mean_square
+from exactgrad.arith.reductions import (
+    careful_moments,
+    has_offset,
+    moments,
+    scaled_mean_square,
+    variances_and_means,
+)
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number, Scalar, select, sqrt
@@ -37,7 +43,7 @@ def _careful_root(squares: Scalar, n: Scalar, eps: Scalar, scale: Scalar) -> tup
 
 def rms_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, Array, Array, Maybe]:
     """y = x / d; then as columns v = mean(x²) + eps, d = sqrt(v), and flags of corrected rows."""
-    n, squares = x.shape[-1], be.dot(x, x)[..., None]
+    squares, n = be.dot(x, x)[..., None], x.shape[-1]
     v, d, moves = tested_map(be, _mean_square_and_root, _tested_mean_square, squares, n, eps)
     if moves is None:
         return be.map(lambda x, d: x / d, x, d), v, d, None
@@ -74,13 +80,14 @@ def _corrected_rms_gradient(moves: Scalar, gy: Scalar, *operands: Scalar) -> Sca
 
 
 class Statistics(NamedTuple):
-    """Of each row. `centred` and `d` are in multiples of `unit`, and `squares` of its square."""
+    """Of each row. `centred` and `d` are in multiples of `unit`; `squares` is the plain sum."""
 
     means: Array
     centred: Array
     squares: Array
     d: Array
     unit: Array | int = 1
+    hard: Maybe = None
 
 
 def _deviation(squares: Scalar, n: Scalar, eps: Scalar, mean: Scalar) -> Scalar:
@@ -99,13 +106,9 @@ def _corrected(
     careful = be.map(_careful_root, squares, rows.shape[-1], eps, scale)
     moves, d, unit = be.map(_chosen_root, hard, is_shifted, plain.d, *careful)
     ratio = be.map(lambda scale, unit: scale / unit, scale, unit)
-    return Statistics(
-        be.map(_chosen, moves, plain.means, means, scale),
-        be.map(_chosen, moves[..., None], plain.centred, centred, ratio[..., None]),
-        be.map(_chosen, moves, plain.squares, be.map(lambda s, r: s * r, squares, ratio), ratio),
-        d,
-        unit,
-    )
+    means = be.map(_chosen, moves, plain.means, means, scale)
+    centred = be.map(_chosen, moves[..., None], plain.centred, centred, ratio[..., None])
+    return Statistics(means, centred, plain.squares, d, unit, hard)
 
 
 def _chosen(moves: Scalar, plain: Scalar, careful: Scalar, factor: Scalar) -> Scalar:
@@ -119,9 +122,9 @@ def layer_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, Array]:
     if hard is None:
         d = d[..., None]
         return be.map(lambda x, d: x / d, centred, d), d
-    _, centred, _, d, unit = _corrected(be, x, eps, Statistics(means, centred, squares, d), hard)
-    y = be.map(lambda x, d: x / d, centred, d[..., None])
-    return y, be.map(lambda d, unit: d * unit, d, unit)[..., None]
+    found = _corrected(be, x, eps, Statistics(means, centred, squares, d), hard)
+    y = be.map(lambda x, d: x / d, found.centred, found.d[..., None])
+    return y, be.map(lambda d, unit: d * unit, found.d, found.unit)[..., None]
 
 
 def layer_norm_backward(be: Backend, g: Array, y: Array, d: Array) -> Term:
@@ -211,8 +214,13 @@ def standardised_backward(be: Backend, g: Array, y: Array, rstd: Array) -> Array
     return be.map(lambda rstd, *others: _projected(*others) * rstd, rstd, *operands)
 
 
-def moving_average(
-    old: Scalar, total: Scalar, count: Scalar, unit: Scalar, momentum: Scalar
-) -> Scalar:
-    """Batch norm's running statistics."""
-    return momentum * scaled_mean_square(total, count, unit) + (1 - momentum) * old
+def running_terms(be: Backend, rows: Array, found: Statistics) -> list[tuple[Array, int]]:
+    """What batch norm's running mean and variance move towards, each as a total and a count."""
+    if found.hard is None:
+        return [(found.means, 1), (found.squares, rows.shape[-1] - 1)]
+    variances, means = variances_and_means(be, rows, 1, among=found.hard)
+    return [(means, 1), (variances, 1)]
+
+
+def moving_average(old: Scalar, total: Scalar, count: Scalar, momentum: Scalar) -> Scalar:
+    return momentum * (total / count) + (1 - momentum) * old

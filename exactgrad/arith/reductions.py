@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exactgrad.arith import Maybe
 from exactgrad.arith.hard_rows import (
     corrected,
     flag,
@@ -109,13 +110,17 @@ def _tested_moments(mean: Scalar, squares: Scalar, n: Scalar) -> Scalar:
 
 
 def variances_and_means(
-    be: Backend, rows: Array, correction: Number, root: bool = False
+    be: Backend, rows: Array, correction: Number, root: bool = False, among: Maybe = None
 ) -> tuple[Array, Array]:
-    """With `root`, the standard deviations, which may be in range where the variances are not."""
+    """With `root`, the standard deviations, which may be in range where the variances are not.
+
+    Flags in `among` take the place of the test for hard rows.
+    """
     n, (means, _, squares) = rows.shape[-1], moments(be, rows)
     freedom = be.map(lambda n, lost: select(n > lost, n - lost, 0), n, correction)
     plain = be.map((lambda s, n: sqrt(s / n)) if root else _quotient, squares, freedom)
-    if (hard := hard_flags(be, _tested_moments, means, squares, n)) is None:
+    hard = hard_flags(be, _tested_moments, means, squares, n) if among is None else among
+    if hard is None:
         return plain, means
     scale, centres, _, squares, _ = careful_moments(be, rows, means)
     careful = be.map(_scaled_root if root else scaled_mean_square, squares, freedom, scale)

@@ -32,7 +32,8 @@ def test_errors_are_as_stated_and_only_wrong_results_move(name):
         has_moved = any(
             not np.array_equal(a, b, equal_nan=True) for a, b in zip(old, new, strict=True)
         )
-        if has_moved and not np.array_equal(new[0], truth[0]) and "log" not in name[-5:]:
+        is_exact = np.array_equal(new[0], truth[0], equal_nan=True)
+        if has_moved and not is_exact and name not in ("torch.log2", "torch.log10"):
             unfloored = op._replace(floor=lambda x: (0, 0))
             assert max(accuracy.errors(unfloored, row, old, truth)) >= LEAST_LOSS, row[:4]
     assert (np.max(found, axis=0) <= STATED[name]).all()

@@ -9,6 +9,7 @@ from exactgrad.arith.norms import (
     affine_norm,
     moving_average,
     root_and_reciprocal,
+    running_terms,
     standardised,
     standardised_backward,
     standardised_rows,
@@ -41,7 +42,7 @@ def layer_norm(
     rows = _layer_rows(x, tuple(shape))
     fits = is_shaped(weight, *shape) and is_shaped(bias, *shape)
     require(fits, f"weight and bias must have normalized_shape {shape}", weight, bias)
-    (means, centred, _, d, _), rstd = statistics_and_rstd(be, rows, eps)
+    (means, centred, _, d, *_), rstd = statistics_and_rstd(be, rows, eps)
     y = affine_norm(be, centred, d[:, None], _flat(weight), _flat(bias))
     kept = x.shape[: -len(shape)] + (1,) * len(shape)
     return y.reshape(x.shape), means.reshape(kept), rstd.reshape(kept)
@@ -81,7 +82,7 @@ def group_norm(be: Backend, x: Array, weight: Maybe, bias: Maybe, *settings: Any
     _check_channels(channels, weight, bias)
     members = channels // groups
     rows = x.reshape(batch, groups, members * area)
-    (means, centred, _, d, _), rstd = statistics_and_rstd(be, rows, eps)
+    (means, centred, _, d, *_), rstd = statistics_and_rstd(be, rows, eps)
     centred, d = centred.reshape(batch, groups, members, area), d[..., None, None]
     y = affine_norm(be, centred, d, _per_group(weight, groups), _per_group(bias, groups))
     return y.reshape(x.shape), means, rstd
@@ -139,12 +140,13 @@ def batch_norm(
     _check_channels(x.shape[1], weight, bias, running_mean, running_var)
     rows = channel_rows(x)
     if training:
-        n = rows.shape[-1]
-        (means, centred, squares, d, unit), rstd = statistics_and_rstd(be, rows, eps)
-        news = ((running_mean, means, 1, 1), (running_var, squares, n - 1, unit))
+        found, rstd = statistics_and_rstd(be, rows, eps)
+        means, centred, d = found.means, found.centred, found.d
         updates = [
             None if old is None else be.map(moving_average, old, *new, momentum)
-            for old, *new in news
+            for old, new in zip(
+                (running_mean, running_var), running_terms(be, rows, found), strict=True
+            )
         ]
     else:
         require(
