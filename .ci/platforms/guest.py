@@ -74,7 +74,7 @@ def rewrite(item: Bundled, backend: str, out: Path) -> str | None:
     header, run = bundled.header_and_run(item)
     recorder = Recorder(header)
     with use_backend(backend):
-        recorder.observer.follow(run, header.order)
+        recorder.observer.follow(run, header)
     written, committed = golden_bytes(recorder.golden()), bundled.path_of(item.name)
     (out / f"{item.name}.{backend}.json").write_bytes(written)
     if recorder.observer.backends != {backend}:
