@@ -133,9 +133,9 @@ def max_pool(be: Backend, x: Array, windows: Windows) -> tuple[Array, Indices]:
     return windows.on_grid(be.max(taken)), windows.on_grid(windows.pixels[places, winners])
 
 
-def max_pool_backward(be: Backend, g: Array, shape: Shape, pixels: Indices) -> Array:
-    """For images of shape [..., H, W]."""
-    area, planes = prod(shape[-2:]), positions_of((*shape[:-2], 1, 1))
+def max_pool_backward(be: Backend, g: Array, shape: Shape, pixels: Indices, rank: int) -> Array:
+    """For images that are the last `rank` axes of `shape`."""
+    area, planes = prod(shape[-rank:]), positions_of((*shape[:-rank], *[1] * rank))
     real = np.flatnonzero(pixels < area)  # a dilated window may see nothing but padding
     positions = (planes * area + pixels).reshape(-1)[real]
     return add_at(be, be.zeros((prod(shape),)), positions, take_at(be, g, real)).reshape(shape)

@@ -22,6 +22,16 @@ def real_part_of_dft2(be: Backend, x: Array) -> Array:
     return _dft(be, _Complex(*(part.swapaxes(-1, -2) for part in along_rows))).re
 
 
+def dft(be: Backend, re: Array, im: Array, axis: int, inverse: bool) -> tuple[Array, Array]:
+    """Along one axis, and not normalised. The inverse swaps the parts before and after."""
+    if inverse:
+        im, re = dft(be, im, re, axis, False)
+        return re, im
+    front = re.swapaxes(0, axis).shape
+    z = _dft(be, _Complex(*(part.swapaxes(0, axis).reshape(front[0], -1) for part in (re, im))))
+    return z.re.reshape(front).swapaxes(0, axis), z.im.reshape(front).swapaxes(0, axis)
+
+
 def _dft(be: Backend, z: _Complex) -> _Complex:
     """Along the last axis but one, so that the last is there for vector instructions."""
     is_power_of_two = z.re.shape[-2].bit_count() == 1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from exactgrad.torch.dtypes import COMPUTED_IN, is_float, promoted, why_not_covered
-from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, aten
+from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, aten, complex_kernel
 from exactgrad.torch.schemas import (
     Args,
     Kwargs,
@@ -85,9 +85,13 @@ def classify(operator: Operator, args: Args, kwargs: Kwargs) -> Verdict:
     if verdict := _by_device(tensors, kwargs.get("device")):
         return verdict
     if (form := functional_form(operator)) is not None:
+        if complex_kernel(form, args):  # its steps on the real parts are judged in turn
+            return _REPLACED
         kernel, named = KERNELS[form], by_name(form, args, without_outs(operator, args, kwargs)[0])
         if kernel.when is None or kernel.when(*without_options(named)):
-            return _by_dtype(kernel, named, written(operator, args, kwargs))
+            verdict = _by_dtype(kernel, named, written(operator, args, kwargs))
+            if verdict is not _EXACT or plain_name(operator) not in _NEVER_EXACT:
+                return verdict
     if _is_composite(operator):
         return Verdict(Kind.COMPOSITE)
     if _is_exact(operator, args, kwargs):

@@ -133,9 +133,13 @@ eval_frame.set_code_exec_strategy(
 
 
 def outputs(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> list[torch.Tensor]:
-    """The tensors that a finished call returned, then the others that it wrote to."""
+    """The tensors that a finished call returned, then the others that it wrote to.
+
+    A complex one is given as pairs of real numbers.
+    """
     tensors = (*tensors_in([result]), *written(operator, args, kwargs))
-    return list({id(tensor): tensor for tensor in tensors}.values())
+    distinct = {id(tensor): tensor for tensor in tensors}.values()
+    return [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in distinct]
 
 
 def run_composite(mode: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:

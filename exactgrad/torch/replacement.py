@@ -17,7 +17,7 @@ from exactgrad.torch.arrays import as_argument, as_tensor, in_format_of, memory_
 from exactgrad.torch.coverage import result_type
 from exactgrad.torch.cpu_state import default_state
 from exactgrad.torch.dtypes import COMPUTED_IN, backend_for, converted, is_float
-from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, Ordered, aten
+from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, Ordered, aten, complex_kernel
 from exactgrad.torch.memory import check_own_overlap, check_partial_overlap, resize
 from exactgrad.torch.schemas import (
     Args,
@@ -54,7 +54,10 @@ def run_replacement(operator: Operator, args: Args, kwargs: Kwargs, inside: _Ins
             return run_replacement(operator, args, kwargs, inside)
     form = functional_form(operator)
     kernel, (kwargs, outs) = KERNELS[form], without_outs(operator, args, kwargs)
-    if kernel.style == "random":
+    if on_parts := complex_kernel(form, args):
+        with inside():
+            result = on_parts.function(*args, **kwargs)
+    elif kernel.style == "random":
         result = kernel.function(*args, **kwargs)
     elif kernel.style == "tensors":
         result = _on_tensors(form, args, kwargs, inside)

@@ -112,9 +112,10 @@ class CauseSearch:
             return compute(self.operator, sample.args, sample.kwargs)
 
     def _in_float64(self, sample: Sample) -> list[torch.Tensor]:
+        wider = {torch.float32: torch.float64, torch.complex64: torch.complex128}
         args, kwargs = tree_map_only(
             torch.Tensor,
-            lambda x: x.double() if x.dtype is torch.float32 else x.clone(),
+            lambda x: x.to(wider.get(x.dtype, x.dtype), copy=True),
             (sample.args, sample.kwargs),
         )
         return outputs(self.operator, args, kwargs, self.operator(*args, **kwargs))

@@ -30,7 +30,7 @@ REFUSED = {
     "aten.add.Tensor.*float64": lambda: X + X.double(),
     "aten.add_.Tensor.*float8": lambda: X.to(torch.float8_e5m2).add_(1),
     "aten.exp.out.*float64": lambda: torch.exp(X, out=X.double()),
-    "aten.mul.Tensor.*complex": lambda: X * 1j,
+    "aten.sin.default.*complex": lambda: (X * 1j).sin(),
     "aten.randn.*complex64": lambda: torch.randn(2, dtype=torch.complex64),
     "aten.cauchy_": lambda: X.clone().cauchy_(),
     "aten.geometric_": lambda: torch.ones(2, dtype=torch.int64).geometric_(0.5),

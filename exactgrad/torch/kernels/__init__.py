@@ -5,14 +5,23 @@ A kernel checks and adapts PyTorch's arguments, and calls `exactgrad.arith` or o
 
 from exactgrad.torch.kernels import (  # noqa: F401
     attention,
+    complex_numbers,
     convolution,
+    ctc,
+    distances,
+    fourier,
+    groups,
+    linalg,
     losses,
+    margins,
     norms,
     optimizers,
     pointwise,
+    pooling,
     products,
     ranges,
     reductions,
+    resampling,
     sampling,
     scatter,
 )

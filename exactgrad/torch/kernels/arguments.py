@@ -61,3 +61,9 @@ def only_wanted(mask: Sequence[bool], *makers: Any) -> tuple[Array | None, ...]:
     return tuple(
         make() if is_wanted else None for is_wanted, make in zip(mask, makers, strict=True)
     )
+
+
+def per_axis(values: Sequence[int], rank: int, what: str, least: int) -> Shape:
+    fits = len(values) in (1, rank) and min(values) >= least
+    require(fits, f"{what} must be 1 or {rank} numbers of at least {least}, not {values}")
+    return tuple(values) * (rank // len(values))

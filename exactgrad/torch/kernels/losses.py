@@ -17,13 +17,13 @@ from exactgrad.torch.kernels.table import aten, replaces
 NONE, MEAN = 0, 1
 
 
-def _reduced(be: Backend, terms: Array, reduction: int) -> Array:
+def reduced(be: Backend, terms: Array, reduction: int) -> Array:
     if reduction == NONE:
         return terms
     return row_means(be, terms.reshape(-1)) if reduction == MEAN else be.sum(terms.reshape(-1))
 
 
-def _divisor(x: Array, reduction: int) -> int:
+def divisor_of(x: Array, reduction: int) -> int:
     return x.size if reduction == MEAN else 1
 
 
@@ -32,12 +32,12 @@ def mse_loss(be: Backend, x: Array, t: Array, reduction: int) -> Array:
     d = be.map(lambda x, t: x - t, x, t)
     if reduction == NONE:
         return be.map(lambda d: d * d, d)
-    return losses.mse(be, d, _divisor(d, reduction))
+    return losses.mse(be, d, divisor_of(d, reduction))
 
 
 @replaces(aten.mse_loss_backward.default)
 def mse_loss_backward(be: Backend, g: Array, x: Array, t: Array, reduction: int) -> Array:
-    n = _divisor(x, reduction)
+    n = divisor_of(x, reduction)
     return be.map(lambda g, x, t, n: losses.mse_backward(g, x - t, n), g, x, t, n)
 
 
@@ -54,13 +54,13 @@ def bce(be: Backend, x: Array, t: Array, weight: Maybe, reduction: int) -> Array
     for name, values in (("input", to_host(x)), ("target", to_host(t))):
         is_inside = ((values >= 0) & (values <= 1)).all()
         require(is_inside, f"all elements of {name} should be between 0 and 1")
-    return _reduced(be, be.map(losses.bce, x, t.reshape(x.shape), _weights(weight, x)), reduction)
+    return reduced(be, be.map(losses.bce, x, t.reshape(x.shape), _weights(weight, x)), reduction)
 
 
 @replaces(aten.binary_cross_entropy_backward.default)
 def bce_backward(be: Backend, g: Array, x: Array, t: Array, weight: Maybe, reduction: int) -> Array:
     return be.map(
-        losses.bce_backward, g, x, t.reshape(x.shape), _weights(weight, x), _divisor(x, reduction)
+        losses.bce_backward, g, x, t.reshape(x.shape), _weights(weight, x), divisor_of(x, reduction)
     )
 
 
@@ -69,20 +69,20 @@ def bce_with_logits(
     be: Backend, x: Array, t: Array, weight: Maybe, pos_weight: Maybe, reduction: int
 ) -> Array:
     terms = be.map(losses.bce_with_logits, x, t, _weights(weight, x), _weights(pos_weight, x))
-    return _reduced(be, terms, reduction)
+    return reduced(be, terms, reduction)
 
 
 @replaces(aten.huber_loss.default)
 def huber(be: Backend, x: Array, t: Array, reduction: int, delta: float) -> Array:
     require(delta > 0, f"huber_loss needs a positive delta, not {delta}")
-    return _reduced(be, be.map(losses.huber, x, t, delta, 1), reduction)
+    return reduced(be, be.map(losses.huber, x, t, delta, 1), reduction)
 
 
 @replaces(aten.huber_loss_backward.default)
 def huber_backward(
     be: Backend, g: Array, x: Array, t: Array, reduction: int, delta: float
 ) -> Array:
-    return be.map(losses.huber_backward, g, x, t, delta, 1, _divisor(x, reduction))
+    return be.map(losses.huber_backward, g, x, t, delta, 1, divisor_of(x, reduction))
 
 
 @replaces(aten.smooth_l1_loss.default)
@@ -90,14 +90,14 @@ def smooth_l1(be: Backend, x: Array, t: Array, reduction: int, beta: float) -> A
     if beta == 0:  # `torch.nn.functional` calls l1_loss instead
         raise NotCoveredError("beta is 0")
     require(beta > 0, f"smooth_l1_loss needs a positive beta, not {beta}")
-    return _reduced(be, be.map(losses.huber, x, t, beta, beta), reduction)
+    return reduced(be, be.map(losses.huber, x, t, beta, beta), reduction)
 
 
 @replaces(aten.smooth_l1_loss_backward.default)
 def smooth_l1_backward(
     be: Backend, g: Array, x: Array, t: Array, reduction: int, beta: float
 ) -> Array:
-    return be.map(losses.huber_backward, g, x, t, beta, beta, _divisor(x, reduction))
+    return be.map(losses.huber_backward, g, x, t, beta, beta, divisor_of(x, reduction))
 
 
 class _Targets(NamedTuple):

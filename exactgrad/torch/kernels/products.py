@@ -6,7 +6,7 @@ from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number
 from exactgrad.torch.kernels.arguments import broadcasts, require
-from exactgrad.torch.kernels.table import Operator, aten, replaces
+from exactgrad.torch.kernels.table import Operator, aten, composed, replaces
 
 
 @replaces(aten.mm.default)
@@ -65,3 +65,6 @@ _with_offset(bmm, aten.baddbmm.default)
 _with_offset(_sum_of_batches, aten.addbmm.default)
 _with_offset(mv, aten.addmv.default)
 _with_offset(_outer, aten.addr.default)
+
+
+composed(aten._trilinear.default)  # `torch.nn.Bilinear`

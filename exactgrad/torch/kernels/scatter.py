@@ -14,7 +14,7 @@ from exactgrad.torch.kernels.arguments import axis_of, broadcasts, require
 from exactgrad.torch.kernels.table import aten, replaces
 
 
-def _checked(index: Any, count: int) -> Indices:
+def checked_indices(index: Any, count: int) -> Indices:
     require(index.dtype.kind == "i" and index.itemsize >= 4, f"indices cannot be {index.dtype}")
     outside = index[(index < 0) | (index >= count)]
     require(not outside.size, f"index {outside[:1].sum()} is out of bounds for size {count}")
@@ -26,7 +26,7 @@ def _checked(index: Any, count: int) -> Indices:
 def embedding_backward(
     be: Backend, g: Array, index: Indices, count: int, padding_idx: int, scale_by_frequency: bool
 ) -> Array:
-    ids, rows = _checked(index, count).reshape(-1), g.reshape(index.size, g.shape[-1])
+    ids, rows = checked_indices(index, count).reshape(-1), g.reshape(index.size, g.shape[-1])
     if scale_by_frequency:
         frequencies = np.bincount(ids.astype(np.intp))[ids]
         rows = be.map(lambda g, n: g / n, rows, be.exact(frequencies[:, None]))
@@ -46,15 +46,19 @@ def index_add(
     require(fits, "the source does not fit the tensor and the index", x, index, source)
     if alpha != 1:
         rows = be.map(lambda alpha, x: alpha * x, alpha, rows)
-    ids = _checked(index, base.shape[axis]).reshape(-1)
+    ids = checked_indices(index, base.shape[axis]).reshape(-1)
     return add_along(be, base, axis, ids, rows).reshape(x.shape)
 
 
 @replaces(aten.scatter_add.default)
 def scatter_add(be: Backend, x: Array, dim: int, index: Indices, source: Array) -> Array:
+    axis_of(x, dim)
+    return add_at(be, x, *scattered(x, dim, index, source)) if index.size else x
+
+
+def scattered(x: Array, dim: int, index: Indices, source: Array) -> tuple[Indices, Array]:
+    """The positions in x that `scatter` writes to, and the part of the source that it reads."""
     axis = axis_of(x, dim)
-    if index.size == 0:
-        return x
     base, index, source = (a.reshape(a.shape or 1) for a in (x, index, source))
     fits = base.ndim == index.ndim == source.ndim and all(
         n <= source.shape[at] and (at == axis or n <= base.shape[at])
@@ -62,9 +66,9 @@ def scatter_add(be: Backend, x: Array, dim: int, index: Indices, source: Array) 
     )
     require(fits, "the index does not fit the tensor and the source", x, index, source)
     where: list[Any] = list(np.indices(index.shape, sparse=True))
-    where[axis] = _checked(index, base.shape[axis])
+    where[axis] = checked_indices(index, base.shape[axis])
     positions = np.ravel_multi_index(tuple(where), base.shape).astype(np.int64)
-    return add_at(be, x, positions, source[tuple(map(slice, index.shape))])
+    return positions, source[tuple(map(slice, index.shape))]
 
 
 def _accumulates(x: Any, indices: Any, values: Any, accumulate: bool, *others: Any) -> bool:

@@ -4,8 +4,9 @@ Only the functional form is declared. The in-place, `out=` and foreach forms are
 So are those for bfloat16 and float16: a kernel gets them widened, and its results are rounded.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import torch
@@ -47,6 +48,24 @@ def order_of(x: Array) -> list[int]:
 
 
 KERNELS: dict[Operator, Kernel] = {}
+# What runs in place of an operator's kernel when a call has complex numbers.
+COMPLEX_KERNELS: dict[Operator, Kernel] = {}
+
+_OWN_OPERATORS = torch.library.Library("exactgrad", "DEF")
+
+
+def own_operator(schema: str) -> Operator:
+    """A step that PyTorch has no operator for, so that a rewrite can reach a kernel on arrays."""
+    return getattr(torch.ops.exactgrad, _OWN_OPERATORS.define(schema)).default
+
+
+def complex_kernel(operator: Operator, args: Iterable[Any]) -> Kernel | None:
+    kernel = COMPLEX_KERNELS.get(operator)
+    return kernel if kernel and any(map(_is_complex, args)) else None
+
+
+def _is_complex(x: Any) -> bool:
+    return isinstance(x, complex) or (isinstance(x, torch.Tensor) and x.is_complex())
 
 
 def _declaring(operators: tuple[Operator, ...], **traits: Any) -> Callable[[_Function], _Function]:
@@ -127,3 +146,10 @@ def decomposes(*operators: Operator) -> None:
 
     for operator in operators:
         rewrites(operator)(decomposition_table[operator])
+
+
+def composed(operator: Operator) -> None:
+    """Rely on PyTorch's own kernel, which serves every device by calling other operations."""
+    cpu = torch._C.DispatchKey.CPU
+    if not operator.has_kernel_for_dispatch_key(cpu):
+        rewrites(operator)(partial(operator.redispatch, torch._C.DispatchKeySet(cpu)))

@@ -8,14 +8,34 @@ import json
 from pathlib import Path
 
 from exactgrad import use_numerics
-from support.bridge_pins import elementwise, layers, narrow, optimizers, reductions, sampling
+from support.bridge_pins import (
+    elementwise,
+    factorisations,
+    gathering,
+    layers,
+    narrow,
+    optimizers,
+    reductions,
+    sampling,
+    signals,
+)
 from support.bridge_pins.case import digests
 
 PINS_FILE = Path(__file__).parents[2] / "data" / "bridge-pins.json"
 
 _ALL = [
     case
-    for family in (elementwise, reductions, layers, optimizers, sampling, narrow)
+    for family in (
+        elementwise,
+        reductions,
+        layers,
+        optimizers,
+        sampling,
+        narrow,
+        factorisations,
+        gathering,
+        signals,
+    )
     for case in family.cases
 ]
 CASES = {case.name: case for case in _ALL}
