@@ -41,13 +41,15 @@ def run_examples(page):
         exec(compile(lines_above + textwrap.dedent(block[1]), str(page), "exec"), namespace)
 
 
+@pytest.mark.parametrize("numerics", [1, 2])
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_commands_print_what_is_shown(page, tmp_path, monkeypatch):
+def test_examples_run_and_commands_print_what_is_shown(page, numerics, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     threads = eg.get_num_threads()
     try:
-        run_examples(page)
-        check_commands(page)
+        with eg.use_numerics(numerics):
+            run_examples(page)
+            check_commands(page)
     finally:
         eg.set_num_threads(threads)
 

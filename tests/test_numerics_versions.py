@@ -13,7 +13,7 @@ import exactgrad as eg
 from exactgrad.backends.backend import Backend, observe_calls
 from exactgrad.backends.orders import find_order
 from exactgrad.backends.precise import PreciseKernels
-from exactgrad.backends.selection import impose
+from exactgrad.backends.selection import current_backend, impose
 from exactgrad.errors import ArgumentError
 from exactgrad.goldens import bundled
 from exactgrad.goldens.format import read_golden
@@ -90,6 +90,20 @@ def test_ordinary_rows_take_no_more_primitives():
         return calls
 
     assert primitives(2) == primitives(1)
+
+
+def test_a_lesson_lists_the_same_roundings_under_both_versions(backend):
+    def listed(version):
+        with eg.use_numerics(version), eg.teach.roundings() as made:
+            eg.cross_entropy(eg.layernorm(eg.rmsnorm([[0.3, -1.7, 0.9]])), [0])
+        return list(made)
+
+    assert listed(2) == listed(1)
+
+
+def test_the_binary64_twin_keeps_the_version():
+    with eg.use_numerics(1):
+        assert current_backend().binary64.numerics == 1
 
 
 def test_the_careful_formulas_hold_at_high_precision():
@@ -176,6 +190,18 @@ def test_a_golden_is_replayed_under_its_version(tmp_path, monkeypatch, version, 
     with eg.use_numerics(3 - version):
         result = exactgrad("verify", "a.json", "--script", "a.py", "--spot-check", "20")
     assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize(("logit", "status"), [("5e7", 1), ("5.0", 0)])
+def test_goldens_of_two_versions_differ_only_if_results_do(tmp_path, monkeypatch, logit, status):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.py").write_text(SCRIPT.replace("5e7", logit))
+    for version in (1, 2):
+        with eg.use_numerics(version):
+            assert exactgrad("record", "--golden", f"{version}.json", "a.py").exit_code == 0
+    result = exactgrad("diff", "1.json", "2.json")
+    assert result.exit_code == status, result.output
+    assert "numerics_version: 1 in A, 2 in B" in result.output
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -14,6 +14,8 @@ from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Formula, Number, Scalar, is_nan, select
 
 EIGHT_BITS = 256
+# Each tested formula's plain one. A test's roundings reach no result, so a lesson leaves them out.
+UNTESTED: dict[Formula, Formula] = {}
 
 
 def flag(condition: Scalar) -> Scalar:
@@ -30,6 +32,7 @@ def tested_map(
     if be.numerics == 1:
         results = be.map(plain, *operands)
         return (*results, None) if type(results) is tuple else (results, None)
+    UNTESTED[tested] = plain
     results = be.map(tested, *operands)
     return results if np.count_nonzero(to_host(results[-1])) else (*results[:-1], None)
 

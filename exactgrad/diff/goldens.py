@@ -80,6 +80,9 @@ def compare_goldens(a: Golden, b: Golden) -> GoldenDiff:
         diff.agreed = entry.step if other else diff.agreed
     if diff.difference is None and diff.agreed < min(a.steps, b.steps):
         diff.notes.append(f"after step {diff.agreed:,} the goldens pin no step in common")
+    if not diff.difference and [change.what for change in diff.what_ran] == ["numerics_version"]:
+        # A golden from before an upgrade, and the same run after it.
+        diff.notes.append(_describe(diff.what_ran.pop()))
     _add_node(diff, a, b)
     return diff
 

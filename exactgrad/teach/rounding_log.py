@@ -7,10 +7,12 @@ which must give the same bits.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
 
+from exactgrad.arith.hard_rows import UNTESTED
 from exactgrad.backends.arrays import Array, canonical_bits, to_host
 from exactgrad.backends.backend import Call, observe_calls
 from exactgrad.backends.kernels import Kernels
@@ -68,6 +70,9 @@ class _Collector(Observer):
             return
         if call.backend.zero.dtype != np.float32:  # gradcheck's high precision
             return
+        formula, *operands = call.arguments
+        if isfunction(formula) and formula in UNTESTED:
+            call = call._replace(arguments=(UNTESTED[formula], *operands))
         with suppress(_FullError), observe_scalars(self._note):
             _check_same(call, _on_reference(call, self._observable(call.backend.order)))
 

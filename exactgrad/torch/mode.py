@@ -4,7 +4,7 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
@@ -17,12 +17,14 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from torch.utils._pytree import tree_map_only
 
 import exactgrad
+from exactgrad.backends.selection import current_numerics
 from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
 from exactgrad.scopes import setting
 from exactgrad.torch.coverage import COMPOSITE, Kind, classify
-from exactgrad.torch.kernels.table import Operator
+from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.passthrough import pass_on
 from exactgrad.torch.replacement import run_foreach, run_replacement
+from exactgrad.torch.rms_norm import row_scales, scaled_rms_norm
 from exactgrad.torch.schemas import (
     Args,
     Kwargs,
@@ -53,9 +55,12 @@ def exact() -> Iterator[None]:
 
     An operation for which that cannot be promised raises `NotCoveredError`.
     """
-    is_on = any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
-    with _without_fast_paths(), nullcontext() if is_on else ExactMode():
+    with _without_fast_paths(), nullcontext() if _is_on() else ExactMode():
         yield
+
+
+def _is_on() -> bool:
+    return any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
 
 
 @contextmanager
@@ -146,7 +151,28 @@ def run_composite(mode: Any, operator: Operator, args: Args, kwargs: Kwargs) -> 
     """Runs a composite as the operations in which PyTorch spells it outside `inference_mode`."""
     # Untracked, a weight's transpose loses `requires_grad`, by which matmul chooses its kernel.
     with _reentered(mode), torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
+        if operator is aten.rms_norm.default:
+            return _rms_norm(*args, **kwargs)
         return operator._op_dk(COMPOSITE, *args, **kwargs)
+
+
+def _rms_norm(
+    x: torch.Tensor,
+    shape: Sequence[int],
+    weight: torch.Tensor | None = None,
+    eps: float | None = None,
+) -> Any:
+    plain = aten.rms_norm.default._op_dk(COMPOSITE, x, shape, weight, eps)
+    if not _is_on() or current_numerics() == 1 or x.is_meta:
+        return plain
+    with setting(_observers, ()):  # an ordinary call has the same steps in every version
+        scales = row_scales(x, shape, eps)
+    return plain if scales is None else scaled_rms_norm(x, shape, weight, eps, scales)
+
+
+# Autograd splits a composite up before any mode sees it.
+_library = torch.library.Library("aten", "IMPL")
+_library.impl("rms_norm", _rms_norm, "AutogradCPU")
 
 
 @contextmanager

@@ -89,6 +89,7 @@ def test_logarithms_are_exact_at_powers_and_monotonic_across_them(backend, base,
     "function",
     [
         lambda x: F.layer_norm(x, x.shape[1:]),
+        lambda x: F.rms_norm(x, x.shape[1:], torch.arange(1.0, 13)) + x,
         lambda x: x.var(1),
         lambda x: x.T.std(0),
         lambda x: x.mean(1),
@@ -109,6 +110,26 @@ def test_a_row_does_not_depend_on_its_batch(function):
         assert_same_bits(together, np.concatenate(alone))
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_rms_norm_is_in_range_where_its_squares_are_not(mode, dtype):
+    x, norm = torch.tensor([[1.0, 2.0]], dtype=dtype), torch.nn.RMSNorm(2, 0, dtype=dtype)
+    rows = torch.cat([x, x * 2.0**70, x * 2.0**126, x * 2.0**-90])
+    with exact(), mode():
+        assert norm(rows).tolist() == norm(x).tolist() * 4
+
+
+def test_rms_norm_outside_the_bridge_is_pytorchs_own():
+    x = torch.tensor([1e20, 2e20])
+    assert torch.equal(F.rms_norm(x, [2], eps=0), x * x.pow(2).mean().rsqrt())
+
+
+def test_a_mean_loss_is_in_range_where_its_sum_is_not():
+    with exact():
+        loss = F.cross_entropy(torch.tensor([[3e38, 0]] * 2), torch.tensor([1, 1]))
+    assert loss.item() == np.float32(3e38)
+
+
 def test_a_hook_beside_a_variance_subtracts_what_it_says():
     x, found = torch.full((2, 200), 7.3, requires_grad=True), []
     with exact():
@@ -122,4 +143,5 @@ def test_a_hook_beside_a_variance_subtracts_what_it_says():
 def test_version_1_keeps_its_wrong_answers():
     with eg.use_numerics(1), exact():
         assert torch.tensor([1e20, 2e20, 3e20]).std() == float("inf")
+        assert not F.rms_norm(torch.tensor([1e20, 2e20]), [2]).any()
         assert torch.tensor(2.0**-126).log2() != -126

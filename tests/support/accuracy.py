@@ -145,10 +145,6 @@ def short_of_overflow():
     return [row for row in rows() if np.abs(row).max() < 1e35]
 
 
-def squarable():
-    return [row for row in rows() if 1e-12 < np.abs(row).max() < 1e12]
-
-
 def pointwise(name, function, ours=None, floor=(0, 0)):
     return Operation(name, function, ours, lambda x: floor, elements)
 
@@ -268,7 +264,8 @@ BRIDGE = [
     Operation("batch_norm", batch_norm, truth=layer_norm),
     Operation("running_mean", lambda x: batch_norm(x, 1), floor=of_mean),
     Operation("running_var", lambda x: batch_norm(x, 2)),
-    Operation("rms_norm", lambda x: F.rms_norm(x, x.shape, eps=1e-6), inputs=squarable),
+    Operation("rms_norm", lambda x: F.rms_norm(x, x.shape, eps=1e-6)),
+    Operation("rms_norm, eps=0", lambda x: F.rms_norm(x, x.shape, eps=0)),
     Operation("clip_grad_norm_", clipped_norm, inputs=short_of_overflow),
 ]
 _KINDS = (("eg", OURS), ("torch", BRIDGE))

@@ -135,10 +135,8 @@ def nll_loss(
     terms = be.map(losses.nll, take_at(be, x, hits), weights)
     if reduction == NONE and x.ndim > 1:
         return be.put(be.zeros((ids.size,)), places, terms).reshape(ids.shape), be.exact(0)
-    loss, total_weight = be.sum(terms), be.sum(weights)
-    if reduction == MEAN:
-        loss = be.map(lambda loss, total_weight: loss / total_weight, loss, total_weight)
-    return loss, total_weight
+    total_weight = be.sum(weights)
+    return row_means(be, terms, total_weight) if reduction == MEAN else be.sum(terms), total_weight
 
 
 @replaces(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
