@@ -20,6 +20,11 @@ class ElementType(NamedTuple):
     def word(self) -> np.dtype[Any]:
         return np.dtype(f"u{self.dtype.itemsize}")
 
+    @property
+    def digits(self) -> int:
+        """Of an element's bits, in hex."""
+        return 2 * self.dtype.itemsize
+
     def words(self, array: Array) -> NDArray[Any]:
         """The bits as they are, in the same memory."""
         return to_host(array).view(self.word)
@@ -48,3 +53,9 @@ ELEMENT_TYPES = {
     )
 }
 BY_DTYPE = {kind.dtype: kind for kind in ELEMENT_TYPES.values()}
+FLOAT32 = ELEMENT_TYPES["float32"]
+
+
+def type_of(array: Array) -> ElementType:
+    """A device's arrays are all float32."""
+    return BY_DTYPE[array.dtype] if isinstance(array, np.ndarray) else FLOAT32

@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Bits, canonical_bits, to_host
+from exactgrad.backends.arrays import Array
+from exactgrad.backends.elements import FLOAT32, ElementType, type_of
 from exactgrad.backends.selection import current_backend, use_numerics, use_order
 from exactgrad.backends.threads import get_num_threads
 from exactgrad.goldens.golden import KINDS, LOSS, NODE_DIGITS, STATE, Entry, Header, NodePin, Pin
@@ -19,18 +20,22 @@ from exactgrad.tape import Node
 
 CHAIN_START = "0" * 64
 
-_PLUS_INFINITY, _MINUS_INFINITY = 0x7F800000, 0xFF800000
 _ELEMENTS_WORTH_THREADS = 1 << 20
 
 
 def digest_of(array: Array) -> str:
-    """Of the rank and the sizes as 64-bit integers, then the bits; all little-endian."""
-    hasher = hashlib.sha256(struct.pack(f"<{array.ndim + 1}Q", array.ndim, *array.shape))
+    """Of the rank and the sizes as 64-bit integers, then the bits; all little-endian.
+
+    Any type but float32 puts its name first.
+    """
+    element = type_of(array)
+    hasher = hashlib.sha256(b"" if element is FLOAT32 else element.name.encode())
+    hasher.update(struct.pack(f"<{array.ndim + 1}Q", array.ndim, *array.shape))
     if array.size:
-        bits = to_host(array).view(np.uint32)
-        if _has_nan(bits):
-            bits = canonical_bits(array)
-        hasher.update(np.ascontiguousarray(bits, dtype="<u4").data)
+        bits = element.words(array)
+        if _has_nan(bits, element):
+            bits = element.canonical_bits(array)
+        hasher.update(np.ascontiguousarray(bits, element.word.newbyteorder("<")).data)
     return hasher.hexdigest()
 
 
@@ -46,9 +51,10 @@ def digest_of_group(digests: Iterable[str]) -> str:
     return hashlib.sha256(bytes.fromhex("".join(digests))).hexdigest()
 
 
-def _has_nan(bits: Bits) -> bool:
+def _has_nan(bits: Array, element: ElementType) -> bool:
     """Two integer passes with no temporary, so that the usual tensor is hashed where it lies."""
-    return bool(bits.view(np.int32).max() > _PLUS_INFINITY or int(bits.max()) > _MINUS_INFINITY)
+    fmt, signed = element.format, bits.view(f"i{bits.itemsize}")
+    return int(signed.max()) > fmt.infinity or int(bits.max()) > fmt.sign_bit | fmt.infinity
 
 
 MAX_VALUES = 64
@@ -204,5 +210,6 @@ def _entry(step: int, computed: Computed, chain: str) -> tuple[Entry, list[str]]
 def _pin(tensor: Named, digest: str) -> Pin:
     kind, name, array = tensor
     has_values = kind != STATE and 0 < array.size <= MAX_VALUES
-    values = tuple(canonical_bits(array).ravel().tolist()) if has_values else None
-    return Pin(kind, name, array.shape, digest, values)
+    element = type_of(array)
+    values = tuple(element.canonical_bits(array).ravel().tolist()) if has_values else None
+    return Pin(kind, name, array.shape, digest, values, element.name)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from exactgrad import softfloat as sf
-from exactgrad.backends.arrays import Bits, canonical_bits
+from exactgrad.backends.arrays import Array
+from exactgrad.backends.elements import ELEMENT_TYPES, FLOAT32, type_of
 from exactgrad.goldens.chain import StepRecord
 from exactgrad.goldens.golden import (
     GRADIENTS,
@@ -41,26 +42,34 @@ class Element:
     actual: int
     differing: int = 1
     size: int = 1
+    dtype: str = FLOAT32.name
 
     def describe(self, actual: str = THIS_RUN) -> str:
         place = f"at {list(self.index)} " if self.index else ""
-        text = f"{place}{self.source} has {describe_bits(self.expected)}, "
-        text += f"{actual} {describe_bits(self.actual)}"
-        if not (sf.is_nan(self.expected) or sf.is_nan(self.actual)):
-            text += f", {sf.ulp_distance(self.expected, self.actual):,} ULP apart"
+        kind = ELEMENT_TYPES[self.dtype]
+        text = f"{place}{self.source} has {describe_bits(self.expected, kind)}, "
+        text += f"{actual} {describe_bits(self.actual, kind)}"
+        if not (sf.is_nan(self.expected, kind.format) or sf.is_nan(self.actual, kind.format)):
+            text += f", {sf.ulp_distance(self.expected, self.actual, kind.format):,} ULP apart"
         return f"{text}; {self.differing:,} of {self.size:,} differ" if self.size > 1 else text
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {"expected": hex_bits(self.expected), "actual": hex_bits(self.actual)}
+        kind = ELEMENT_TYPES[self.dtype]
+        expected, actual = hex_bits(self.expected, kind), hex_bits(self.actual, kind)
+        return vars(self) | {"expected": expected, "actual": actual}
 
 
-def first_element(source: str, expected: Bits, actual: Bits) -> Element | None:
-    """None if the bits are the same, or if the shapes are not."""
-    if expected.shape != actual.shape or not (unequal := expected != actual).any():
+def first_element(source: str, a: Array, b: Array) -> Element | None:
+    """None if the bits are the same, or if the shapes or the types are not."""
+    if a.shape != b.shape or (kind := type_of(a)) is not type_of(b):
+        return None
+    expected, actual = kind.canonical_bits(a), kind.canonical_bits(b)
+    if not (unequal := expected != actual).any():
         return None
     index = tuple(int(i) for i in np.unravel_index(int(np.argmax(unequal)), expected.shape))
     count = int(np.count_nonzero(unequal))
-    return Element(source, index, int(expected[index]), int(actual[index]), count, expected.size)
+    bits = int(expected[index]), int(actual[index])
+    return Element(source, index, *bits, count, expected.size, kind.name)
 
 
 @dataclass(frozen=True)
@@ -182,13 +191,17 @@ def _compare_pins(
     if old.shape != new.shape:
         problem = f"its shape is {new.shape}, and {old.shape} in {sides.expected}"
         return TensorDifference(new.kind, new.name, problem)
+    if old.dtype != new.dtype:
+        problem = f"it is {new.dtype}, and {old.dtype} in {sides.expected}"
+        return TensorDifference(new.kind, new.name, problem)
     # Either side may be a brief entry's mark.
     if new.digest.startswith(old.digest) or old.digest.startswith(new.digest):
         return None
     if not (old.values and new.values):
         return TensorDifference(new.kind, new.name)
-    bits = (np.array(pin.values, np.uint32).reshape(pin.shape) for pin in (old, new))
-    return TensorDifference(new.kind, new.name, element=first_element(sides.expected, *bits))
+    kind = ELEMENT_TYPES[new.dtype]
+    a, b = (np.array(x.values, kind.word).view(kind.dtype).reshape(x.shape) for x in (old, new))
+    return TensorDifference(new.kind, new.name, element=first_element(sides.expected, a, b))
 
 
 def is_same_graph(expected: Sequence[NodePin], actual: Sequence[NodePin]) -> bool:
@@ -213,8 +226,8 @@ def compare_events(source: str, expected: StepRecord, actual: StepRecord) -> Nod
         if (old.phase, old.op) != (new.phase, new.op):
             return NodeDifference(number, new.phase, new.module, new.op)
         for a, b in zip(old.arrays, new.arrays, strict=False):
-            element = first_element(source, canonical_bits(a), canonical_bits(b))
-            if element or a.shape != b.shape:
+            element = first_element(source, a, b)
+            if element or a.shape != b.shape or type_of(a) is not type_of(b):
                 return NodeDifference(number, new.phase, new.module, new.op, element)
     return None
 
@@ -223,5 +236,5 @@ def compare_tensors(
     source: str, expected: StepRecord, actual: StepRecord
 ) -> Iterator[TensorDifference]:
     for old, new in zip(expected.tensors, actual.tensors, strict=False):
-        if element := first_element(source, canonical_bits(old.array), canonical_bits(new.array)):
+        if element := first_element(source, old.array, new.array):
             yield TensorDifference(new.kind, new.name, element=element)

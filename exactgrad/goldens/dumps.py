@@ -1,6 +1,6 @@
 """One step's tensors and nodes as a safetensors file, to compare with another machine's."""
 
-from exactgrad.backends.arrays import canonical_bits
+from exactgrad.backends.elements import type_of
 from exactgrad.goldens.chain import StepRecord
 from exactgrad.goldens.golden import LOSS
 from exactgrad.io.files import PathLike, write_atomically
@@ -16,4 +16,7 @@ def write_dump(record: StepRecord, path: PathLike) -> None:
         )
         for index, array in enumerate(event.arrays):
             arrays[stem if event.phase == "forward" else f"{stem}/{index}"] = array
-    write_atomically(path, serialize(arrays, {"step": str(record.entry.step)}, canonical_bits))
+    metadata = {"step": str(record.entry.step)}
+    codes = {name: type_of(x).code for name, x in arrays.items()}
+    data = serialize(arrays, metadata, lambda x: type_of(x).canonical_bits(x), codes)
+    write_atomically(path, data)

@@ -9,8 +9,11 @@ from itertools import chain, zip_longest
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from exactgrad import softfloat as sf
-from exactgrad.backends.arrays import Shape, floats_from_bits
+from exactgrad.backends.arrays import Shape
+from exactgrad.backends.elements import ELEMENT_TYPES, FLOAT32
 from exactgrad.errors import ExactGradError, FileError
 from exactgrad.goldens.chain import digest_of
 from exactgrad.goldens.golden import (
@@ -120,7 +123,7 @@ def _loss(fields: Fields) -> int:
 def _marked_pins(fields: Fields, earlier: Sequence[Pin]) -> list[Pin]:
     marks = fields.hex("marks", MARK_DIGITS * len(earlier))
     return [
-        Pin(pin.kind, pin.name, pin.shape, marks[start : start + MARK_DIGITS])
+        pin._replace(digest=marks[start : start + MARK_DIGITS], values=None)
         for pin, start in zip(earlier, range(0, len(marks), MARK_DIGITS), strict=True)
     ]
 
@@ -138,14 +141,16 @@ def take_shape(fields: Fields) -> Shape:
 
 def _pin(kind: str, fields: Fields) -> Pin:
     name, shape = fields.take("name", str), take_shape(fields)
-    digest = fields.hex("digest", 64)
+    digest, dtype = fields.hex("digest", 64), fields.take("dtype", str, FLOAT32.name)
+    if (element := ELEMENT_TYPES.get(dtype)) is None:
+        raise fields.damage("dtype", f"cannot be {excerpt(dtype)}")
     if "values" not in fields:
-        return Pin(kind, name, shape, digest)
-    digits = fields.hex("values", 8 * prod(shape))
-    values = tuple(int(digits[start : start + 8], 16) for start in range(0, len(digits), 8))
-    if not values or digest_of(floats_from_bits(values, shape)) != digest:
+        return Pin(kind, name, shape, digest, None, dtype)
+    data = bytes.fromhex(fields.hex("values", element.digits * prod(shape)))
+    bits = np.frombuffer(data, element.word.newbyteorder(">")).astype(element.word)
+    if not data or digest_of(bits.view(element.dtype).reshape(shape)) != digest:
         raise fields.damage("values", f"and the digest of {excerpt(name)} contradict each other")
-    return Pin(kind, name, shape, digest, values)
+    return Pin(kind, name, shape, digest, tuple(bits.tolist()), dtype)
 
 
 def take_nodes(fields: Fields) -> list[NodePin]:
@@ -163,7 +168,7 @@ def write_golden(golden: Golden, path: PathLike) -> None:
 
 def golden_bytes(golden: Golden) -> bytes:
     document = {
-        **GOLDEN.heading(golden.header.numerics),
+        **GOLDEN._replace(version=golden.format_version).heading(golden.header.numerics),
         **header_fields(golden.header),
         "steps": golden.steps,
         "stride": golden.stride,
@@ -210,8 +215,12 @@ def entry_fields(entry: Entry) -> dict[str, Any]:
 
 
 def _pin_fields(pin: Pin) -> dict[str, Any]:
-    fields = {"name": pin.name, "shape": list(pin.shape), "digest": pin.digest}
-    return fields | {"values": " ".join(map(hex_bits, pin.values))} if pin.values else fields
+    element = ELEMENT_TYPES[pin.dtype]
+    dtype = {} if element is FLOAT32 else {"dtype": pin.dtype}
+    fields = {"name": pin.name, "shape": list(pin.shape), **dtype, "digest": pin.digest}
+    if pin.values:
+        fields["values"] = " ".join(hex_bits(bits, element) for bits in pin.values)
+    return fields
 
 
 def _lay_out(value: Any, depth: int) -> str:

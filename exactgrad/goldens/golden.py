@@ -1,16 +1,20 @@
 """What a golden holds. The format is frozen: docs/goldens.md defines it."""
 
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from exactgrad import softfloat as sf
 from exactgrad.backends.arrays import Shape
+from exactgrad.backends.elements import FLOAT32, ElementType
 from exactgrad.backends.orders import DEFAULT_ORDER
 from exactgrad.backends.selection import current_numerics
 from exactgrad.io.documents import Format
+from exactgrad.softfloat.conversion import convert
+from exactgrad.softfloat.formats import BINARY64
 
-GOLDEN = Format("golden", version=1)
+GOLDEN = Format("golden", version=2)
 
 LOSS, OUTPUTS, GRADIENTS, STATE = "loss", "outputs", "gradients", "state"
 NAMED_KINDS = (OUTPUTS, GRADIENTS, STATE)
@@ -28,6 +32,7 @@ class Pin(NamedTuple):
     shape: Shape
     digest: str
     values: tuple[int, ...] | None = None
+    dtype: str = FLOAT32.name
 
 
 class NodePin(NamedTuple):
@@ -87,6 +92,12 @@ class Golden:
     def digest(self) -> str:
         return self.entries[-1].digest
 
+    @property
+    def format_version(self) -> int:
+        """The lowest that can hold it, so that older readers open all that they can."""
+        pins = (pin for entry in self.entries for pin in entry.pins)
+        return 2 if any(pin.dtype != FLOAT32.name for pin in pins) else 1
+
 
 class Change(NamedTuple):
     """One fact of what ran, in two runs. None stands for one that a run lacks."""
@@ -115,12 +126,15 @@ def header_changes(a: Header, b: Header, steps: tuple[int, int] = (0, 0)) -> lis
     return [change for change in changes if change.a != change.b]
 
 
-def hex_bits(bits: int) -> str:
-    return f"{bits:08X}"
+def hex_bits(bits: int, element: ElementType = FLOAT32) -> str:
+    return f"{bits:0{element.digits}X}"
 
 
-def describe_bits(bits: int) -> str:
-    return f"{hex_bits(bits)} ({sf.to_decimal(bits)})"
+def describe_bits(bits: int, element: ElementType = FLOAT32) -> str:
+    if element is FLOAT32:
+        return f"{hex_bits(bits)} ({sf.to_decimal(bits)})"
+    (value,) = struct.unpack(">d", convert(bits, element.format, BINARY64).to_bytes(8))
+    return f"{hex_bits(bits, element)} ({element.name} {value!r})"
 
 
 def loss_fields(bits: int | None) -> dict[str, str]:

@@ -64,7 +64,7 @@ class Recorder:
         """An entry that lists the same tensors as the one before it can be brief."""
         earlier = None
         for entry in self._entries:
-            layout = [(pin.kind, pin.name, pin.shape) for pin in entry.pins]
+            layout = [(pin.kind, pin.name, pin.shape, pin.dtype) for pin in entry.pins]
             is_last = entry is self._entries[-1]
             is_cheap = entry.step <= _EARLY_STEPS and len(layout) <= _FEW_TENSORS
             has_state = any(pin.kind == STATE for pin in entry.pins)

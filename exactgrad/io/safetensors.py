@@ -26,6 +26,7 @@ _WORDS: dict[str, np.dtype[Any]] = {
     "F16": np.dtype("<u2"),
     "BF16": np.dtype("<u2"),
 }
+_SIZES = {"F64": 8} | {code: word.itemsize for code, word in _WORDS.items()}
 _PIECE = 1 << 18  # values
 _CACHE_LINE = 64
 
@@ -120,23 +121,34 @@ def serialize(
     tensors: Mapping[str, NDArray[Any]],
     metadata: Mapping[str, str],
     convert: Callable[[Any], NDArray[Any]] = np.asarray,
+    codes: Mapping[str, str] | None = None,
 ) -> bytes:
-    """Binary32 tensors, sorted by name. `convert` gives each one's values or bits in its turn."""
+    """Tensors, sorted by name. `convert` gives each one's values or bits in its turn.
+
+    They are binary32, unless `codes` gives their types, such as "BF16".
+    """
     names = sorted(tensors)
     file = io.BytesIO()
-    file.write(header_bytes({name: tensors[name].shape for name in names}, metadata))
+    file.write(header_bytes({name: tensors[name].shape for name in names}, metadata, codes))
     for name in names:
-        file.write(convert(tensors[name]).view(np.uint32).astype("<u4", copy=False).tobytes())
+        values = convert(tensors[name])
+        word = f"u{values.itemsize}"
+        file.write(values.view(word).astype(f"<{word}", copy=False).tobytes())
     return file.getvalue()
 
 
-def header_bytes(shapes: Mapping[str, tuple[int, ...]], metadata: Mapping[str, str]) -> bytes:
-    """All that comes before the values of binary32 tensors."""
+def header_bytes(
+    shapes: Mapping[str, tuple[int, ...]],
+    metadata: Mapping[str, str],
+    codes: Mapping[str, str] | None = None,
+) -> bytes:
+    """All that comes before the tensors' values."""
     header: dict[str, Any] = {"__metadata__": metadata}
     offset = 0
     for name, shape in shapes.items():
-        span = [offset, offset := offset + 4 * prod(shape)]
-        header[name] = {"dtype": "F32", "shape": list(shape), "data_offsets": span}
+        code = codes[name] if codes else "F32"
+        span = [offset, offset := offset + _SIZES[code] * prod(shape)]
+        header[name] = {"dtype": code, "shape": list(shape), "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(8, "little") + text

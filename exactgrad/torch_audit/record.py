@@ -16,6 +16,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from exactgrad.backends.arrays import Array
+from exactgrad.backends.elements import ELEMENT_TYPES
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentTypeError
 from exactgrad.goldens.chain import ChainObserver, Event
@@ -23,10 +24,13 @@ from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE
 from exactgrad.goldens.runs import Computed, Named, OnStep
 from exactgrad.goldens.scripts import unique_names
 from exactgrad.observers import Label, observers
+from exactgrad.torch.arrays import host_view
 from exactgrad.torch.mode import exact, observing
 from exactgrad.torch.places import OPTIMIZER, Names, Places
 from exactgrad.torch.schemas import Args, Kwargs, name_of
 from exactgrad.torch_audit.script import watching
+
+_FLOATS = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
 
 
 @contextmanager
@@ -52,6 +56,7 @@ class _Steps(Places):
         self._inner_leaves: list[weakref.ref[Any]] = []
         self._optimizers: list[Any] = []  # of the latest update
         self._owners = _Owners({})
+        self._state_types = frozenset({torch.float32})
         # Of the step that is not yet reported:
         self._pinned: list[Named] = []
         self._leaves: list[Any] = []
@@ -100,7 +105,7 @@ class _Steps(Places):
         for observer in self._observers:
             observer.backends.add(current_backend().name)
             for name, group in groups if observer.wants_events else ():
-                if arrays := [_copy_of(x) for x in group if _is_binary32(x)]:
+                if arrays := [_copy_of(x) for x in group if _is_float(x)]:
                     observer.note(Event(phase, Label(name), name_of(operator), arrays))
             if phase == OPTIMIZER and self._pinned:
                 observer.settle()
@@ -119,6 +124,9 @@ class _Steps(Places):
 
     def _swept(self, roots: list[Named], pairs: list[tuple[Any, Any]]) -> None:
         gradients = {id(leaf): gradient for leaf, gradient in pairs}
+        # Stored goldens of float32 training leave out state of any other type.
+        if any(gradient.dtype is not torch.float32 for gradient in gradients.values()):
+            self._state_types = _FLOATS
         leaves = _by_name((leaf for leaf, _ in pairs), self.names)
         self._pinned = [
             *roots,
@@ -138,11 +146,12 @@ class _Steps(Places):
     def _state_now(self) -> list[Named]:
         state = []
         for name, weight in self._weights(self._optimizers).items():
-            if _is_binary32(weight):  # a script may convert its model when it has finished
-                state.append(_pinned_copy(STATE, name, weight))
             moments = _moments_of(weight, self._optimizers)
-            state += [_pinned_copy(STATE, f"{name}/{key}", x) for key, x in moments]
-        return state
+            state += [(name, weight), *((f"{name}/{key}", x) for key, x in moments)]
+        return [_pinned_copy(STATE, name, x) for name, x in state if self._is_state(x)]
+
+    def _is_state(self, value: Any) -> bool:
+        return _is_float(value) and value.dtype in self._state_types
 
     def _buffers(self) -> list[Named]:
         """Those that `state_dict` would hold, such as batch norm's running statistics."""
@@ -150,7 +159,7 @@ class _Steps(Places):
             _pinned_copy(STATE, str(Label(name, self.names.label(module))), buffer)
             for module in self._called
             for name, buffer in module._buffers.items()
-            if _is_binary32(buffer) and name not in module._non_persistent_buffers_set
+            if self._is_state(buffer) and name not in module._non_persistent_buffers_set
         ]
 
 
@@ -184,7 +193,8 @@ class _Owners:
 def _pinned_roots(roots: Sequence[Any]) -> list[Named]:
     tensors = [root for root in roots if isinstance(root, torch.Tensor)]
     if len(tensors) == 1 and tensors[0].numel() == 1:
-        return [Named(LOSS, LOSS, _pinned_copy(LOSS, LOSS, tensors[0]).array.reshape(()))]
+        kind = LOSS if tensors[0].dtype is torch.float32 else OUTPUTS  # which can name its type
+        return [Named(kind, LOSS, _pinned_copy(kind, LOSS, tensors[0]).array.reshape(()))]
     names = unique_names(["root"] * len(tensors))
     return [_pinned_copy(OUTPUTS, *pair) for pair in zip(names, tensors, strict=True)]
 
@@ -218,20 +228,20 @@ def _by_name(tensors: Iterable[Any], names: Names) -> dict[str, Any]:
 def _moments_of(weight: Any, optimizers: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     for optimizer in optimizers:
         state = optimizer.state.get(weight, {})
-        yield from ((key, value) for key, value in state.items() if _is_binary32(value))
+        yield from ((key, value) for key, value in state.items() if _is_float(value))
 
 
 def _pinned_copy(kind: str, name: str, tensor: Any) -> Named:
-    if not _is_binary32(tensor) or tensor.layout != torch.strided:
-        raise ArgumentTypeError(f"cannot pin {name}: it is not a dense float32 tensor on the CPU")
+    if not _is_float(tensor) or tensor.layout != torch.strided:
+        raise ArgumentTypeError(f"cannot pin {name}: it is not a dense tensor of floats on the CPU")
     return Named(kind, name, _copy_of(tensor))
 
 
 def _copy_of(tensor: Any) -> Array:
     """Never a view, since PyTorch changes its tensors in place."""
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        return np.array(tensor.numpy(force=True), order="C")
+        return np.array(host_view(tensor.detach()), order="C")
 
 
-def _is_binary32(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.dtype == torch.float32 and value.is_cpu
+def _is_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in _FLOATS and value.is_cpu

@@ -71,7 +71,7 @@ def emptied(golden):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda g: g.update(format_version=2, extra=1), "newer exactgrad.*format version 2"),
+        (lambda g: g.update(format_version=3, extra=1), "newer exactgrad.*format version 3"),
         (lambda g: g.update(numerics_version=3), "newer exactgrad.*numerics version 3"),
         (lambda g: g.update(format_version=True), "must be a whole number"),
         (lambda g: g.update(results=[]), "nothing to compare"),
