@@ -109,6 +109,19 @@ def xlogy(x: Scalar, y: Scalar) -> Scalar:
     return select((x == 0) & ~is_nan(y), 0, x * log(y))
 
 
+def logaddexp2(a: Scalar, b: Scalar) -> Scalar:
+    gap = select(a == b, 0, abs(a - b))
+    return select(a < b, b, a) + log1p(power(2, -gap)) / _LOG_OF_TWO
+
+
+def xlog1py(x: Scalar, y: Scalar) -> Scalar:
+    return select((x == 0) & ~is_nan(y), 0, x * log1p(y))
+
+
+def entropy(x: Scalar) -> Scalar:
+    return select(x < 0, "-inf", select(x == 0, 0, -(x * log(x))))
+
+
 def tan(x: Scalar) -> Scalar:
     return sin(x) / cos(x)
 
