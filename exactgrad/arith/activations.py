@@ -159,3 +159,8 @@ def hardswish_backward(g: Scalar, x: Scalar) -> Scalar:
 def dropout(x: Scalar, mask: Scalar, scale: Scalar) -> Scalar:
     """It is its own backward rule."""
     return (x * mask) * scale
+
+
+def shrink_backward(g: Scalar, x: Scalar, limit: Scalar) -> Scalar:
+    """For the hard and the soft shrinkage alike."""
+    return select(abs(x) <= limit, 0, g)

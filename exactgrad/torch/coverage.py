@@ -42,11 +42,12 @@ _MOVING = """
     select_scatter slice_scatter diagonal_scatter as_strided_scatter
     _unsafe_view unsafe_split unsafe_split_with_sizes _reshape_copy set resize resize_as
     _local_scalar_dense is_pinned is_same_size is_set_to _has_same_storage_numel
-    _assert_async _assert_tensor_metadata _pack_padded_sequence
+    _assert_async _assert_tensor_metadata _pack_padded_sequence _chunk_cat
 """
 _COMPARING = """
     eq ne lt le gt ge equal isnan isinf isposinf isneginf isin signbit any all
     nonzero nonzero_static count_nonzero logical_and logical_or logical_xor logical_not
+    cummax cummin unique_consecutive unique_dim_consecutive
     searchsorted bucketize _is_all_true _is_any_true _nested_tensor_from_mask_left_aligned
 """
 _EXACT_NAMES = frozenset((_MAKING + _MOVING + _COMPARING).split())

@@ -46,6 +46,8 @@ def pass_on(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         return _to_copy(operator, args, kwargs)
     if name == "topk":
         return _top_integers(operator, args, kwargs)
+    if name == "sort":
+        return _sort_integers(operator, args, kwargs)
     if name in _GUARDS or written_names(operator):
         named = by_name(operator, args, kwargs)
         if name in _GUARDS:
@@ -89,6 +91,12 @@ def _to_copy(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     layout = kwargs.get("memory_format") or torch.preserve_format
     is_done = layout is torch.preserve_format and kwargs.get("layout") in (None, torch.strided)
     return y if is_done and y is not x and not kwargs.get("pin_memory") else operator(y, **kwargs)
+
+
+def _sort_integers(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    """Stably, where otherwise the C++ library would order the ties."""
+    named = by_name(operator, args, kwargs) | {"stable": True}
+    return aten.sort(named.pop("self"), **named)
 
 
 def _top_integers(operator: Operator, args: Args, kwargs: Kwargs) -> Any:

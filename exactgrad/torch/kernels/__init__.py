@@ -8,7 +8,9 @@ from exactgrad.torch.kernels import (  # noqa: F401
     complex_numbers,
     convolution,
     ctc,
+    decompositions,
     distances,
+    distributions,
     fourier,
     groups,
     linalg,
@@ -24,4 +26,6 @@ from exactgrad.torch.kernels import (  # noqa: F401
     resampling,
     sampling,
     scatter,
+    special,
+    statistics,
 )

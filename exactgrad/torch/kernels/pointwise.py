@@ -4,14 +4,14 @@ from typing import Any
 
 import torch
 
-from exactgrad.arith import activations, elementary, ranking, rounding
+from exactgrad.arith import activations, elementary, ranking, representation, rounding
 from exactgrad.backends import formula as f
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Formula, Number, power, select
-from exactgrad.errors import ArgumentError, NotCoveredError
+from exactgrad.errors import ArgumentError
 from exactgrad.torch.kernels.centring import difference
-from exactgrad.torch.kernels.table import aten, decomposes, elementwise, mapped, rewrites
+from exactgrad.torch.kernels.table import aten, elementwise, mapped, rewrites
 
 # Arithmetic
 
@@ -107,8 +107,10 @@ def nan_to_num(be: Backend, x: Array, *given: Number | None, dtype: torch.dtype)
 def rounded_quotient(be: Backend, a: Array, b: Array, rounding_mode: str | None) -> Array:
     if rounding_mode is None:
         return be.map(lambda a, b: a / b, a, b)
+    if rounding_mode == "floor":
+        return representation.floor_divide(be, a, b)
     if rounding_mode != "trunc":
-        raise NotCoveredError(f"rounding_mode={rounding_mode!r} is not covered for floats")
+        raise ArgumentError(f"there is no rounding mode {rounding_mode!r}")
     return be.map(lambda a, b: rounding.trunc(a / b), a, b)
 
 
@@ -142,7 +144,8 @@ mapped(activations.hardsigmoid_backward, aten.hardsigmoid_backward.default)
 mapped(activations.hardswish, aten.hardswish.default)
 mapped(activations.hardswish_backward, aten.hardswish_backward.default)
 mapped(activations.dropout, aten.native_dropout_backward.default)
-decomposes(aten.glu.default, aten.glu_backward.default)
+mapped(activations.shrink_backward, aten.hardshrink_backward.default)
+mapped(activations.shrink_backward, aten.softshrink_backward.default)
 
 
 @elementwise(aten.gelu.default)

@@ -28,7 +28,7 @@ from exactgrad.torch.memory import check_own_overlap
 _STEPS = 1 << 23
 
 
-def _source(generator: Any) -> Generator:
+def source_of(generator: Any) -> Generator:
     seed = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
     return Generator(seed.item())
 
@@ -39,7 +39,7 @@ def _float_shape(x: Tensor) -> Shape:
     return tuple(x.shape)
 
 
-def _filled(x: Tensor, values: Array) -> Tensor:
+def filled(x: Tensor, values: Array) -> Tensor:
     check_own_overlap(x)
     overwrite(x, as_tensor(values, [], dtype=x.dtype))
     return x
@@ -47,8 +47,8 @@ def _filled(x: Tensor, values: Array) -> Tensor:
 
 @draws(aten.uniform_.default)
 def uniform_(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None) -> Tensor:
-    sample = _source(generator).uniform(_float_shape(x), low, high)
-    _filled(x, array_of(sample, current_backend()))
+    sample = source_of(generator).uniform(_float_shape(x), low, high)
+    filled(x, array_of(sample, current_backend()))
     if x.dtype in HALF_FORMATS:  # this rounding too can reach the excluded end
         first, end = converted(torch.tensor([low, high], dtype=torch.float32), x.dtype)
         x.masked_fill_(x == end, first)
@@ -57,8 +57,8 @@ def uniform_(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = Non
 
 @draws(aten.normal_.default)
 def normal_(x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
-    sample = _source(generator).normal(_float_shape(x), mean, std)
-    return _filled(x, array_of(sample, current_backend()))
+    sample = source_of(generator).normal(_float_shape(x), mean, std)
+    return filled(x, array_of(sample, current_backend()))
 
 
 @draws(aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor)
@@ -66,7 +66,7 @@ def normal(mean: Any, std: Any = 1, *, generator: Any = None) -> Tensor:
     shapes = [_float_shape(x) for x in (mean, std) if isinstance(x, Tensor)]
     if not torch.as_tensor(std >= 0).all():
         raise ArgumentError("a standard deviation must be at least 0")
-    be, z = current_backend(), _source(generator).normal(np.broadcast_shapes(*shapes))
+    be, z = current_backend(), source_of(generator).normal(np.broadcast_shapes(*shapes))
     y = be.map(
         lambda mean, std, z: mean + std * z, *as_argument(be, (mean, std), []), array_of(z, be)
     )
@@ -81,8 +81,8 @@ def _waiting_time(k: Scalar) -> Scalar:
 def exponential_(x: Tensor, rate: float = 1, *, generator: Any = None) -> Tensor:
     if not rate > 0:
         raise ArgumentError(f"the rate must be above 0, not {rate}")
-    be, k = current_backend(), _source(generator).integers(0, _STEPS, _float_shape(x))
-    return _filled(x, be.map(lambda k, rate: _waiting_time(k) / rate, be.exact(k), rate))
+    be, k = current_backend(), source_of(generator).integers(0, _STEPS, _float_shape(x))
+    return filled(x, be.map(lambda k, rate: _waiting_time(k) / rate, be.exact(k), rate))
 
 
 @draws(aten.bernoulli_.float, aten.bernoulli_.Tensor)
@@ -107,7 +107,7 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
     _float_shape(x)
     be, scale = current_backend(), 0 if p == 1 else 1 / (1 - p)
     values, mask = as_argument(be, (x, bernoulli_(kept, 1 - p).float()), [])
-    return _filled(torch.empty_like(x), be.map(dropout, values, mask, scale)), kept
+    return filled(torch.empty_like(x), be.map(dropout, values, mask, scale)), kept
 
 
 def _whole_numbers(dtype: torch.dtype) -> range:
@@ -127,7 +127,7 @@ def random_(x: Tensor, *bounds: int | None, generator: Any = None) -> Tensor:
     high = held.stop if high is None else high
     if low is None or low < held.start or high > held.stop:
         raise ArgumentError(f"{x.dtype} does not hold every whole number from {low} to {high - 1}")
-    return _filled(x, _source(generator).integers(low, high, tuple(x.shape)))
+    return filled(x, source_of(generator).integers(low, high, tuple(x.shape)))
 
 
 @draws(aten.randperm.default, aten.randperm.generator)
@@ -135,7 +135,7 @@ def randperm(n: int, *, generator: Any = None, **options: Any) -> Tensor:
     x = torch.empty(n, **{"dtype": torch.int64, **options})
     if n > _whole_numbers(x.dtype).stop:
         raise ArgumentError(f"{x.dtype} does not hold every whole number below {n}")
-    return _filled(x, np.argsort(_source(generator).integers(0, 1 << 63, n), kind="stable"))
+    return filled(x, np.argsort(source_of(generator).integers(0, 1 << 63, n), kind="stable"))
 
 
 @draws(aten.multinomial.default)
@@ -147,10 +147,10 @@ def multinomial(
     if len(shape) not in (1, 2) or not is_sound or count < 1:
         raise ArgumentError("multinomial needs rows of finite weights, at least 0 and not all 0")
     if replacement:
-        return as_tensor(_with_replacement(values_of(weights), count, _source(generator)), [])
+        return as_tensor(_with_replacement(values_of(weights), count, source_of(generator)), [])
     if count > shape[-1]:
         raise ArgumentError(f"cannot draw {count} of {shape[-1]} without replacement")
-    k = be.exact(_source(generator).integers(0, _STEPS, shape))
+    k = be.exact(source_of(generator).integers(0, _STEPS, shape))
     speeds = be.map(lambda w, k: w / _waiting_time(k), as_argument(be, weights, []), k)
     winners = be.argmax(speeds)[..., None] if count == 1 else be.argsort(speeds, descending=True)
     return as_tensor(to_host(winners)[..., :count], [])

@@ -76,6 +76,7 @@ def _accumulates(x: Any, indices: Any, values: Any, accumulate: bool, *others: A
 
 
 @replaces(aten.index_put.default, aten._index_put_impl.default, when=_accumulates)
+@replaces(aten._unsafe_index_put.default, when=_accumulates)
 def index_put(
     be: Backend, x: Array, indices: Sequence[Indices | None], values: Array, *flags: bool
 ) -> Array:

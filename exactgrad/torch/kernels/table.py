@@ -140,14 +140,6 @@ def draws(*operators: Operator) -> Callable[[_Function], _Function]:
     return _declaring(operators, style="random")
 
 
-def decomposes(*operators: Operator) -> None:
-    """Rely on PyTorch's own decompositions of these operators."""
-    from torch._decomp import decomposition_table
-
-    for operator in operators:
-        rewrites(operator)(decomposition_table[operator])
-
-
 def composed(operator: Operator) -> None:
     """Rely on PyTorch's own kernel, which serves every device by calling other operations."""
     cpu = torch._C.DispatchKey.CPU

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from exactgrad import use_numerics
 from support.bridge_pins import (
+    decompositions,
     elementwise,
     factorisations,
+    functions,
     gathering,
     layers,
     narrow,
@@ -26,14 +28,16 @@ PINS_FILE = Path(__file__).parents[2] / "data" / "bridge-pins.json"
 _ALL = [
     case
     for family in (
+        decompositions,
         elementwise,
-        reductions,
-        layers,
-        optimizers,
-        sampling,
-        narrow,
         factorisations,
+        functions,
         gathering,
+        layers,
+        narrow,
+        optimizers,
+        reductions,
+        sampling,
         signals,
     )
     for case in family.cases
