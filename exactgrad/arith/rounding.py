@@ -11,6 +11,7 @@ from exactgrad.softfloat.formats import (
     BFLOAT16,
     BINARY16,
     BINARY32,
+    BINARY64,
     FP8_E4M3,
     FP8_E5M2,
     TF32,
@@ -32,7 +33,10 @@ _NARROW_FORMATS: dict[str, tuple[Format, *tuple[str, ...]]] = {
 
 
 def _nearest_whole(size: Scalar) -> Scalar:
-    return select(size < _ALL_WHOLE, (size + _ALL_WHOLE) - _ALL_WHOLE, size)
+    """Adding a number whose last place is 1 rounds. Binary64's number overshoots in binary32."""
+    wide = (size + BINARY64.hidden_bit) - BINARY64.hidden_bit
+    narrow = select(size < _ALL_WHOLE, (size + _ALL_WHOLE) - _ALL_WHOLE, size)
+    return select(abs(wide - size) <= "0.5", wide, narrow)
 
 
 def _signed_like(x: Scalar, size: Scalar) -> Scalar:
