@@ -4,26 +4,41 @@ import numpy as np
 
 from exactgrad.arith.elementary import logaddexp
 from exactgrad.arith.indexing import positions_along, take_at
-from exactgrad.arith.representation import holds
+from exactgrad.arith.representation import frexp, holds, scaled
 from exactgrad.backends.arrays import Array, Indices, to_host
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number, Scalar, is_nan, select
 
+_SHIFT = 32
+
+
+def _is_low(product: Scalar) -> Scalar:
+    return abs(product) * (1 << _SHIFT) < 1
+
+
+def _next_product(product: Scalar, x: Scalar, is_first: Scalar) -> Scalar:
+    return select(is_first > 0, x, select(_is_low(product), product * (1 << _SHIFT), product) * x)
+
+
+def _split_products(be: Backend, rows: Array) -> tuple[Array, Indices]:
+    """The running products as f · 2ᵉ. With the exponents apart, none can leave the range."""
+    fractions, exponents = frexp(be, rows)
+    columns = fractions.reshape(-1, rows.shape[-1]).swapaxes(0, 1)
+    is_first = be.exact(np.arange(len(columns))[:, None] == 0)
+    running = be.scan(_next_product, columns, is_first).swapaxes(0, 1).reshape(rows.shape)
+    exponents[..., 1:] -= _SHIFT * holds(be, _is_low, running[..., :-1])
+    return running, np.cumsum(exponents, -1)
+
 
 def running_products(be: Backend, rows: Array) -> Array:
-    """One factor after another, so that a product that has reached 0 stays there."""
-    if rows.size == 0:
-        return rows
-    columns = rows.reshape(-1, rows.shape[-1]).swapaxes(0, 1)
-    is_first = be.exact(np.arange(len(columns))[:, None] == 0)
-    running = be.scan(lambda p, x, is_first: select(is_first > 0, x, p * x), columns, is_first)
-    return running.swapaxes(0, 1).reshape(rows.shape)
+    """One factor after another."""
+    return scaled(be, *_split_products(be, rows)) if rows.size else rows
 
 
 def products(be: Backend, rows: Array) -> Array:
-    if rows.shape[-1] == 0:
+    if rows.size == 0:
         return be.broadcast_to(be.constant(1), rows.shape[:-1])
-    return running_products(be, rows)[..., -1]
+    return scaled(be, *(part[..., -1:] for part in _split_products(be, rows)))[..., 0]
 
 
 def running_logsumexp(be: Backend, rows: Array) -> Array:

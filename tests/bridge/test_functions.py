@@ -123,6 +123,33 @@ def test_nextafter_steps_in_the_operands_own_type(dtype):
     torch.testing.assert_close(found, x.nextafter(target), rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("first", [1e30, -1e-30, 1e-42, 0.0, inf])
+def test_a_product_comes_back_into_range(first):
+    x = torch.tensor([first, 3e30, 7e30, *[0.51] * 900, -1e30, 1e30, *[1.9] * 250])
+    with exact():
+        found = torch.cat([x.cumprod(0), x.prod()[None]])
+    wanted = x.double().cumprod(0).float()
+    torch.testing.assert_close(found, torch.cat([wanted, wanted[-1:]]), rtol=4e-6, atol=2e-45)
+
+
+HARD = {
+    "dist": lambda x: torch.dist(x[0], x[1]),
+    "renorm": lambda x: x.renorm(2, 0, x.abs().max().item() / 2 + 1),
+    "hypot": lambda x: torch.hypot(x[0], x[1]),
+    "atan2": lambda x: torch.atan2(x[0], x[1]),
+    "logcumsumexp": lambda x: x.abs().logcumsumexp(1),
+    "quantile": lambda x: x.abs().quantile(0.5, 1),
+    "remainder": lambda x: x % 0.75,
+    "histc": lambda x: x.histc(3),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize("x", [X * 1e-30, X * 1e30, X + 1e6], ids=["tiny", "huge", "offset"])
+def test_hard_inputs(name, x):
+    check_edges(HARD[name], x)
+
+
 def test_a_long_logcumsumexp_does_not_stall():
     x = torch.zeros(100_000)
     with exact():
