@@ -9,6 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from torch import special
 from torch.nn.functional import binary_cross_entropy, interpolate, linear
 
 import exactgrad as eg
@@ -22,18 +23,16 @@ X = normal(2, 3)
 PIXELS = torch.ones(1, 3, 2, 2, dtype=torch.uint8)
 
 REFUSED = {
-    "aten.lgamma.default.*neither replaced": lambda: X.lgamma(),
-    "aten.lgamma_.default.*neither replaced": lambda: X.clone().lgamma_(),
-    "aten.sinh.default.*neither replaced": lambda: torch.arange(3).sinh(),
-    "aten._foreach_lgamma.*aten.lgamma": lambda: torch._foreach_lgamma([X]),
+    "aten.special_airy_ai.default.*neither replaced": lambda: special.airy_ai(X),
+    "aten.special_bessel_j0.out.*neither replaced": lambda: special.bessel_j0(X, out=X.clone()),
+    "aten.special_zeta.*neither replaced": lambda: special.zeta(torch.arange(3), 2),
+    "aten._foreach_exp.*aten.exp": lambda: torch._foreach_exp([X.to(torch.float8_e5m2)]),
     "aten.mul.Tensor.*float64": lambda: X.double() * 2,
     "aten.add.Tensor.*float64": lambda: X + X.double(),
     "aten.add_.Tensor.*float8": lambda: X.to(torch.float8_e5m2).add_(1),
     "aten.exp.out.*float64": lambda: torch.exp(X, out=X.double()),
     "aten.sin.default.*complex": lambda: (X * 1j).sin(),
     "aten.randn.*complex64": lambda: torch.randn(2, dtype=torch.complex64),
-    "aten.cauchy_": lambda: X.clone().cauchy_(),
-    "aten.geometric_": lambda: torch.ones(2, dtype=torch.int64).geometric_(0.5),
     "aten.ones.*runs on mps": lambda: aten.ones([2], device=torch.device("mps")),
     "aten.logspace": lambda: torch.logspace(0, 9, 4, dtype=torch.int64),
     "aten.upsample_bilinear2d": lambda: interpolate(PIXELS, 3, mode="bilinear"),
@@ -52,10 +51,13 @@ def test_refuses_and_names_the_operation_and_the_line(message):
 
 def test_blames_the_users_line_inside_a_module_and_in_the_backward_pass():
     layer, x = torch.nn.Linear(3, 2).double(), X.clone().requires_grad_()
-    y, here = x.lgamma(), currentframe().f_lineno
+    y, here = special.zeta(2, x), currentframe().f_lineno
     with exact(), pytest.raises(eg.NotCoveredError, match=f"test_mode.py:{here + 2} "):
         layer(X.double())
-    with exact(), pytest.raises(eg.NotCoveredError, match=f"LgammaBackward0 at .*:{here + 4} "):
+    with (
+        exact(),
+        pytest.raises(eg.NotCoveredError, match=f"ZetaBackward1 at .*:{here + 4} "),
+    ):
         y.backward(X)
 
 
@@ -242,7 +244,7 @@ def test_nested_blocks_run_each_call_once_and_leave_nothing_behind():
             torch._foreach_exp([X, X])
         X.neg()
     assert seen == [aten._foreach_exp.default, aten.neg.default]
-    assert X.lgamma().shape == X.shape
+    assert special.airy_ai(X).shape == X.shape
     assert torch.backends.mha.get_fastpath_enabled()
 
 
