@@ -54,10 +54,7 @@ def test_blames_the_users_line_inside_a_module_and_in_the_backward_pass():
     y, here = special.zeta(2, x), currentframe().f_lineno
     with exact(), pytest.raises(eg.NotCoveredError, match=f"test_mode.py:{here + 2} "):
         layer(X.double())
-    with (
-        exact(),
-        pytest.raises(eg.NotCoveredError, match=f"ZetaBackward1 at .*:{here + 4} "),
-    ):
+    with exact(), pytest.raises(eg.NotCoveredError, match=f"ZetaBackward1 at .*:{here + 4} "):
         y.backward(X)
 
 
