@@ -6,9 +6,11 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TypeAlias
+from math import prod
+from typing import Any, TypeAlias
 
-from exactgrad.backends.arrays import Array, Shape, broadcast_shapes, gather_axes
+from exactgrad.arith.indexing import Pick, add_picks
+from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes, gather_axes
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Accumulating, Number, Scalar
 from exactgrad.backends.spans import Spans
@@ -118,13 +120,26 @@ class Gradient:
     A sum is −0 only if both its terms are, so a gradient never holds −0.
     """
 
-    __slots__ = ("backend", "shape", "total", "wanted")
+    __slots__ = ("_picked", "_picks", "_total", "backend", "shape", "wanted")
 
     def __init__(self, backend: Backend, shape: Shape, wanted: bool = True) -> None:
         self.backend = backend
         self.shape = shape
         self.wanted = wanted
-        self.total: Array | None = None  # None stands for +0 everywhere
+        self._total: Array | None = None
+        self._picks: list[Pick] = []  # not yet added
+        self._picked = 0  # their elements
+
+    @property
+    def total(self) -> Array | None:
+        """None stands for +0 everywhere."""
+        if self._picks:
+            self._add_picks()
+        return self._total
+
+    @total.setter
+    def total(self, total: Array | None) -> None:
+        self._total, self._picks, self._picked = total, [], 0
 
     @property
     def array(self) -> Array:
@@ -161,6 +176,18 @@ class Gradient:
             self.total = g
         else:
             self.add_array(g)
+
+    def add_at(self, where: tuple[Any, ...] | Indices, g: Array) -> None:
+        """dx[where] += g. It waits for others, or a loop over rows would copy dx for each row."""
+        if self.wanted and g.size:
+            self._picks.append(Pick(where, g))
+            self._picked += g.size
+            if self._picked >= prod(self.shape):
+                self._add_picks()
+
+    def _add_picks(self) -> None:
+        start = self.backend.zeros(self.shape) if self._total is None else self._total
+        self.total = add_picks(self.backend, start, self._picks)
 
 
 def sum_to_shape(be: Backend, x: Array, shape: Shape) -> Array:
@@ -250,9 +277,9 @@ def _gradient_of(node: Node | None, be: Backend, gradients: dict[Node, Gradient]
     if gradient is None:
         gradient = gradients[node] = Gradient(be, node.shape)
     elif gradient.backend is not be:
-        gradient.backend = be
-        if gradient.total is not None:
-            gradient.total = be.kernels.adopt(gradient.total)
+        total, gradient.backend = gradient.total, be
+        if total is not None:
+            gradient.total = be.kernels.adopt(total)
     return gradient
 
 

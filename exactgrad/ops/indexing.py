@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from exactgrad.arith.indexing import add_along, add_at, positions_of, take_at
+from exactgrad.arith.indexing import add_along, take_at
 from exactgrad.backends.arrays import Array, Indices, Shape, as_ids, checked_ids
 from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentTypeError, OutOfRangeError, ShapeError
@@ -22,7 +22,7 @@ def embedding(be: Backend, w: Array, ids: Any) -> Result:
     rows = checked_ids(ids, len(w))
 
     def backward(g: Array, dw: Gradient) -> None:
-        dw.total = be.scatter_add(dw.array, rows, g)
+        dw.add_at(rows, g)
 
     return be.take(w, rows), backward
 
@@ -38,11 +38,11 @@ def index(be: Backend, x: Array, key: Any) -> Result:
     if not any(part is ... for part in parts):
         parts = (*parts, ...)  # one element is then an array of shape (), not a numpy scalar
     if all(_is_basic(part) for part in parts):
-        return _slice(be, x, parts)
-    positions = _pick(positions_of(x.shape), parts)
+        return _slice(x, parts)
+    positions = _picked_positions(x.shape, parts)
 
     def backward(g: Array, dx: Gradient) -> None:
-        dx.total = add_at(be, dx.array, positions, g)
+        dx.add_at(positions, g)
 
     return take_at(be, x, positions), backward
 
@@ -61,9 +61,17 @@ def _pick(x: Array, parts: tuple[Any, ...]) -> Array:
         raise ArgumentTypeError(f"cannot index shape {x.shape}: {error}") from None
 
 
-def _slice(be: Backend, x: Array, parts: tuple[Any, ...]) -> Result:
+def _picked_positions(shape: Shape, parts: tuple[Any, ...]) -> Indices:
+    """Axis by axis, so that picking a little of a large array costs little."""
+    positions = _pick(np.broadcast_to(np.int64(0), shape), parts)
+    for size, places in zip(shape, np.indices(shape, np.int64, sparse=True), strict=True):
+        positions = positions * size + np.broadcast_to(places, shape)[parts]
+    return np.asarray(positions)
+
+
+def _slice(x: Array, parts: tuple[Any, ...]) -> Result:
     def backward(g: Array, dx: Gradient) -> None:
-        dx.total = be.put(dx.array, parts, be.map(lambda dx, g: dx + g, dx.array[parts], g))
+        dx.add_at(parts, g)
 
     return _pick(x, parts), backward
 
@@ -96,13 +104,13 @@ def _index_copy(be: Backend, x: Array, source: Array, dim: int, index: Any) -> R
     axis, ids = _checked_rows(x.shape, source.shape, dim, index)
     targets, from_the_end = np.unique(ids[::-1], return_index=True)
     winners = (len(ids) - 1 - from_the_end).astype(np.int64)
-    rows = be.take(source.swapaxes(0, axis), winners)
+    rows, shape = be.take(source.swapaxes(0, axis), winners), source.shape
 
     def backward(g: Array, dx: Gradient, dsource: Gradient) -> None:
         g = g.swapaxes(0, axis)
         passed = be.take(g, targets)
         dx.add_gradient(be.put(g, targets, be.zeros(passed.shape)).swapaxes(0, axis))
-        nothing = be.zeros(dsource.shape).swapaxes(0, axis)
+        nothing = be.zeros(shape).swapaxes(0, axis)
         dsource.add_gradient(be.put(nothing, winners, passed).swapaxes(0, axis))
 
     return be.put(x.swapaxes(0, axis), targets, rows).swapaxes(0, axis), backward
