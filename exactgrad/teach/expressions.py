@@ -11,12 +11,14 @@ from typing import Any, TypeAlias
 
 from exactgrad import ops
 from exactgrad.backends import formula
-from exactgrad.backends.arrays import Shape
-from exactgrad.backends.selection import current_backend
+from exactgrad.backends.arrays import Array, Shape
+from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentError
 from exactgrad.ops import from_bits, tensor
+from exactgrad.ops.define import Result, operation
+from exactgrad.tape import Gradient
 from exactgrad.teach.user_functions import MAX_ELEMENTS
-from exactgrad.tensors import Tensor, array_of, as_tensor, wrap
+from exactgrad.tensors import Tensor, as_tensor
 
 MAX_CHARACTERS = 2000
 _MAX_DEPTH = 200
@@ -42,9 +44,14 @@ _SIZES = re.compile(r"[(\[]?\s*(\d{1,9}(?:\s*[x×,]\s*\d{1,9})*)\s*,?\s*[)\]]?",
 _LOOKS_LIKE_A_SHAPE = re.compile(r"\(.*\)|[1-9]\d*(\s*[x×]\s*\d+)+", re.IGNORECASE)
 
 
-def _fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    be = current_backend()
-    return wrap(be.map(formula.fma, *(array_of(x, be) for x in (a, b, c))))
+@operation
+def _fma(be: Backend, a: Array, b: Array, c: Array) -> Result:
+    def backward(g: Array, da: Gradient, db: Gradient, dc: Gradient) -> None:
+        da.add(lambda g, b: g * b, g, b)
+        db.add(lambda g, a: g * a, g, a)
+        dc.add_gradient(g)
+
+    return be.map(formula.fma, a, b, c), backward
 
 
 # By name and number of arguments.
@@ -63,6 +70,7 @@ class Expression:
             raise ArgumentError(f"a formula is past the limit of {MAX_CHARACTERS:,} characters")
         self.text = " ".join(text.translate(_SPELLINGS).split())
         self.names: set[str] = set()
+        self.numbers: set[int | str] = set()
         try:
             tree = ast.parse(self.text, mode="eval")
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -84,6 +92,7 @@ class Expression:
         match node:
             case ast.Constant(value) if type(value) in (int, float):
                 digits = value if type(value) is int else source.replace("_", "")
+                self.numbers.add(digits)
                 return lambda values: as_tensor(digits)
             case ast.Name("pi"):
                 return lambda values: as_tensor(_PI)

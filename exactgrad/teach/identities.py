@@ -1,6 +1,10 @@
 """True, or the same bits? Two formulas may be equal over the reals and still round differently."""
 
-from collections import Counter
+from __future__ import annotations
+
+import operator
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
@@ -11,19 +15,26 @@ from typing import Any, NamedTuple, TypeAlias
 from exactgrad import softfloat as sf
 from exactgrad.backends.arrays import Shape
 from exactgrad.backends.precise import MAX_WORK, PreciseKernels
-from exactgrad.backends.precise.arrays import Journal
-from exactgrad.backends.precise.reals import TWO, Real, mp
+from exactgrad.backends.precise.arrays import Journal, Reals
+from exactgrad.backends.precise.reals import PRECISION, TWO, Real, from_number, mp
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.ops import from_bits
 from exactgrad.shapes import ShapeLike, checked_shape, whole_number
 from exactgrad.tape import gradients_of
+from exactgrad.teach.accuracy import (
+    SIDES,
+    Accuracy,
+    AccuracyTally,
+    accuracy_lines,
+    inputs_text,
+    more_accurate,
+)
 from exactgrad.teach.expressions import Expression
 from exactgrad.teach.user_functions import (
     MAX_ELEMENTS,
     MAX_REACH,
     as_leaves,
-    elements_text,
     in_binary32,
     one_tensor,
     parameter_names,
@@ -37,8 +48,10 @@ _DIGITS = 17
 
 
 Side: TypeAlias = str | Callable[..., Any]
-_RELATIVE, _ABSOLUTE = TWO**-160, TWO**-400
-_BINARY64_ROUNDING = TWO**-50
+# A gap above the first is a difference, and one below the second is high precision's own rounding.
+_SIGNAL, _NOISE = TWO**-400, TWO**-800
+# How far from its ideal a constant may be: a Python float, and digits such as those of pi.
+_BINARY64_ROUNDING, _DIGITS_ROUNDING = TWO**-50, TWO**-160
 
 # The bits of every element of every input, end to end.
 Sample: TypeAlias = tuple[int, ...]
@@ -50,6 +63,13 @@ _EDGES = [sf.from_number(x) for x in (*(sign * x for x in _SIZES for sign in (1,
 _MAX_EDGE_CASES = 300
 _SIMPLE_TRIES = 400
 _MAX_SHRUNK_ELEMENTS = 32
+_SIGNS = {
+    ">": operator.gt,
+    "<": operator.lt,
+    ">=": operator.ge,
+    "<=": operator.le,
+    "!=": operator.ne,
+}
 
 
 @dataclass(frozen=True)
@@ -60,9 +80,9 @@ class Counterexample:
     reals: tuple[str, str]  # as decimals, since a double may not distinguish them
 
     def lines(self) -> list[str]:
-        typed = ", ".join(f"{n} = {elements_text(x)}" for n, x in self.inputs.items())
+        typed = inputs_text(self.inputs)
         place = "" if self.element is None else f" (element {self.element} of the result)"
-        sides = zip(("left", "right"), self.bits, self.reals, strict=True)
+        sides = zip(SIDES, self.bits, self.reals, strict=True)
         return [
             (f"for example at {typed}" if typed else "there are no inputs") + place,
             *(
@@ -76,7 +96,9 @@ class Counterexample:
 class Comparison:
     """What sampling found. It is true if the formulas are equal and have the same bits."""
 
-    equal: bool | None  # over the reals; None if no input was in both domains
+    equal: (
+        bool | None
+    )  # over the reals; None if no input was in both domains, or most are unresolved
     one_sided: int  # inputs at which just one formula is defined
     trials: int
     different: int  # of the trials, in some bit
@@ -85,19 +107,31 @@ class Comparison:
     edge_cases: int
     different_edge_cases: int
     counterexample: Counterexample | None
+    unresolved: int = 0  # of the trials: a difference could hide below the precision
+    domain: str | None = None  # where both sides are defined, if one is defined elsewhere too
+    accuracy: tuple[Accuracy, Accuracy] | None = None  # if they are equal, and one is ever closer
+
+    @property
+    def more_accurate(self) -> str | None:
+        """`left`, `right`, or None for neither."""
+        return more_accurate(*self.accuracy) if self.accuracy else None
 
     @property
     def same_bits(self) -> bool:
         return not (self.different or self.different_edge_cases)
 
     def __bool__(self) -> bool:
-        return bool(self.equal) and self.same_bits
+        return bool(self.equal) and self.same_bits and not self.one_sided
 
     def __repr__(self) -> str:
-        truth = {True: "TRUE", False: "NOT TRUE", None: "UNDEFINED"}[self.equal]
         joint = "and" if bool(self.equal) == self.same_bits else "but"
         bits = "the SAME BITS" if self.same_bits else "NOT the same bits"
-        lines = [f"{truth} over the reals, {joint} {bits}"]
+        lines = [f"{self._truth()}, {joint} {bits}"]
+        if self.unresolved and self.equal is not False:
+            lines.append(
+                f"at {self.unresolved:,} random inputs a difference could hide below "
+                f"{PRECISION:,} bits; try a range nearer to 1"
+            )
         if self.one_sided:
             lines.append(f"at {self.one_sided:,} inputs just one side is defined over the reals")
         share = f"{self.different / self.trials:.1%}"
@@ -109,9 +143,20 @@ class Comparison:
         if self.edge_cases:
             counts = f"{self.different_edge_cases:,} of {self.edge_cases:,}"
             lines.append(f"and at {counts} edge cases, such as zeros, infinities and huge numbers")
+        if self.accuracy:
+            lines += accuracy_lines(*self.accuracy)
         if self.counterexample is not None:
             lines += self.counterexample.lines()
         return "\n  ".join(lines)
+
+    def _truth(self) -> str:
+        if self.equal is None:
+            return f"{'CANNOT TELL' if self.unresolved else 'UNDEFINED'} over the reals"
+        if not self.equal:
+            return "NOT TRUE over the reals"
+        if self.domain:
+            return f"EQUAL over the reals only where {self.domain}"
+        return "TRUE over the reals" + " where the precision can tell" * bool(self.unresolved)
 
 
 def compare(
@@ -135,25 +180,32 @@ def compare(
     random = Random(whole_number(seed, "the seed"))
     samples = _random_samples(pair.size, trials if pair.size else 1, random, within)
     edges = _edge_samples(pair.size, random, within) if pair.size else []
-    truths: Counter[str] = Counter()
-    untrue, differing, distances = [], [], []
+    by_truth: defaultdict[str, list[Sample]] = defaultdict(list)
+    truths: Counter[str] = Counter()  # of the random inputs
+    differing, distances, tally = [], [], AccuracyTally()
     different = 0
     for number, sample in enumerate([*samples, *edges]):
-        unlike = [(a, b) for a, b in pair.bits(sample) if a != b]
-        truths[truth := pair.truth(sample)] += 1
+        bits, (truth, reals) = pair.bits(sample), pair.truth(sample)
         if pair.work * len(samples) > MAX_WORK:
             raise ArgumentError(f"past the limit of {MAX_WORK:,} operations: ask for fewer trials")
-        untrue += [sample] * (truth == "unequal")
+        unlike = [(a, b) for a, b in bits if a != b]
+        by_truth[truth].append(sample)
         differing += [sample] * bool(unlike)
         if number < len(samples):
+            truths[truth] += 1
             different += bool(unlike)
             if finite := [sf.ulp_distance(a, b) for a, b in unlike if _are_finite(a, b)]:
                 distances.append(max(finite))
+            if truth == "equal":
+                tally.add(pair.inputs(sample), bits, reals)
             if progress is not None:
                 progress(number + 1)
+    untrue, one_sided = by_truth["unequal"], by_truth["one-sided"]
+    is_seen = by_truth["equal"] and truths["equal"] >= truths["unresolved"]
+    equal = False if untrue else True if is_seen else None
     return Comparison(
-        equal=False if untrue else True if truths["equal"] else None,
-        one_sided=truths["one-sided"],
+        equal=equal,
+        one_sided=len(one_sided),
         trials=len(samples),
         different=different,
         median_ulp=sorted(distances)[len(distances) // 2] if distances else None,
@@ -161,20 +213,32 @@ def compare(
         edge_cases=len(edges),
         different_edge_cases=len(differing) - different,
         counterexample=_counterexample(pair, untrue, differing, within),
+        unresolved=truths["unresolved"],
+        domain=_domain(pair, by_truth["equal"], one_sided) if equal and one_sided else None,
+        accuracy=tally.result() if equal else None,
     )
 
 
 def comparison_report(found: Comparison) -> dict[str, Any]:
-    """For JSON. The status is `undefined` if the bits agree but no input was in both domains."""
+    """For JSON. The status is `undefined` if the bits agree but equality could not be judged."""
+
+    def listed(inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        return {name: x.tolist() for name, x in inputs.items()}
+
     is_undefined = found.same_bits and found.equal is None
     status = "same" if found else "undefined" if is_undefined else "different"
     report = {"status": status, **vars(found), "same_bits": found.same_bits}
     if example := found.counterexample:
         report["counterexample"] = vars(example) | {
-            "inputs": {name: x.tolist() for name, x in example.inputs.items()},
+            "inputs": listed(example.inputs),
             "bits": [f"{bits:08X}" for bits in example.bits],
         }
-    return report
+    if found.accuracy:
+        report["accuracy"] = {
+            name: side._asdict() | {"max_error_at": listed(side.max_error_at)}
+            for name, side in zip(SIDES, found.accuracy, strict=True)
+        }
+    return report | {"more_accurate": found.more_accurate}
 
 
 class _Pair:
@@ -194,6 +258,10 @@ class _Pair:
             raise ArgumentError(f"{unknown[0]!r} is not one of the inputs: {', '.join(names)}")
         self.shapes: dict[str, Shape] = {n: checked_shape(shapes.get(n, ())) for n in names}
         self.size = sum(map(prod, self.shapes.values()))
+        if gradient and not self.size:
+            raise ArgumentError("a gradient needs an input, and these formulas have none")
+        expressions = [side for side in self._sides if isinstance(side, Expression)]
+        self._typed = {from_number(n) for side in expressions for n in side.numbers}  # and so exact
         self.work = 0  # of the last evaluation at high precision
 
     def inputs(self, sample: Sample) -> dict[str, Tensor]:
@@ -229,37 +297,87 @@ class _Pair:
 
     def reals(
         self, sample: Sample, nudged: Mapping[Real, Real] | None = None
-    ) -> tuple[list[tuple[Real, Real]], Journal]:
-        kernels = PreciseKernels(nudged)
+    ) -> tuple[list[tuple[Real, Real]], _Sounding]:
+        kernels = _Sounding(nudged)
 
         def run() -> list[Any]:
             return [array_of(y, current_backend()).values.flat for y in self._evaluate(sample)]
 
         values = list(zip(*precisely(kernels, run, exact_numbers=True), strict=True))
         self.work = kernels.journal.work
-        return values, kernels.journal
+        return values, kernels
 
-    def truth(self, sample: Sample) -> str:
-        """`equal`, `unequal`, `one-sided` if just one side is defined, or `undefined`."""
+    def truth(self, sample: Sample) -> tuple[str, list[tuple[Real, Real]]]:
+        """The verdict at one input, and the values over the reals.
+
+        It is `equal`, `unequal`, `unresolved` if the precision cannot tell, `one-sided` if just
+        one side is defined, or `undefined`.
+        """
+        if not _are_finite(*sample):
+            return "undefined", []
         if not all(map(_is_moderate, sample)):
-            return "undefined"
-        values, journal = self.reals(sample)
-        if journal.reach > MAX_REACH:
-            return "undefined"
-        defined = [i for i, (a, b) in enumerate(values) if mp.isfinite(a - b)]
-        bounds = {i: _RELATIVE * abs(values[i][0]) + _ABSOLUTE for i in defined}
-        gaps = [a - b for a, b in values]
-        # Python has rounded a function's 1 / 3 or math.pi before any backend sees it.
-        for c in [c for c, kind in journal.constants.items() if issubclass(kind, float)]:
-            if any(abs(gaps[i]) > bounds[i] for i in defined):
-                moved, _ = self.reals(sample, {c: c * (1 + _BINARY64_ROUNDING)})
-                for i in defined:
-                    bounds[i] += abs(moved[i][0] - moved[i][1] - gaps[i])
-        if any(abs(gaps[i]) > bounds[i] for i in defined):
-            return "unequal"
+            return "unresolved", []
+        values, run = self.reals(sample)
+        if run.journal.reach > MAX_REACH:
+            return "unresolved", values
+        gap = self._gap(sample, values, run.journal)
+        if gap is not None and gap > _SIGNAL:
+            return "unequal", values
+        if run.depth > MAX_REACH or (gap is not None and gap > _NOISE):
+            return "unresolved", values
         if any(mp.isfinite(a) != mp.isfinite(b) for a, b in values):
-            return "one-sided"
-        return "equal" if defined else "undefined"
+            return "one-sided", values
+        return "undefined" if gap is None else "equal", values
+
+    def _gap(self, sample: Sample, values: list[tuple[Real, Real]], journal: Journal) -> Real:
+        """The largest that no rounded constant explains, beside the values and 1; None if none."""
+        defined = {i: a - b for i, (a, b) in enumerate(values) if mp.isfinite(a - b)}
+        left = {i: abs(gap) for i, gap in defined.items()}
+
+        def largest() -> Real:
+            return max((gap / (1 + abs(values[i][0])) for i, gap in left.items()), default=None)
+
+        for c, kind in journal.constants.items():
+            # Python has rounded a function's 1 / 3 or math.pi before any backend sees it.
+            rounding = _BINARY64_ROUNDING if issubclass(kind, float) else _DIGITS_ROUNDING
+            if defined and c not in self._typed and largest() > _NOISE:
+                moved, _ = self.reals(sample, {c: c * (1 + rounding)})
+                for i, gap in defined.items():
+                    left[i] -= abs(moved[i][0] - moved[i][1] - gap)
+        return largest()
+
+
+# Each of these comes within about exp(−decay) of 0 or ±1, and is at last taken to be there.
+_DECAYS: dict[str, Callable[[Real], Real]] = {
+    "exp": abs,
+    "tanh": lambda x: 2 * abs(x),
+    "erf": lambda x: x * x,
+}
+
+
+class _Sounding(PreciseKernels):
+    """Notes how many bits below 1 a run has gone, where a sum may lose a term without a trace."""
+
+    depth: Real = 0
+
+    def real(self, number: Any) -> Real:
+        x = super().real(number)
+        self._note_size(x)
+        if not x and isinstance(number, str) and re.match(r"[-+0.]*[1-9]", number):
+            self.depth = mp.inf  # too small even to be read
+        return x
+
+    def computed(self, op: str, operands: Sequence[Any], result: Reals) -> None:
+        if op in ("mul", "div", "pow"):
+            for x in result.flat:
+                self._note_size(x)
+        if op in _DECAYS:
+            for x in filter(mp.isfinite, operands[0].flat):
+                self.depth = max(self.depth, _DECAYS[op](x) / mp.ln2)
+
+    def _note_size(self, x: Real) -> None:
+        if x and mp.isfinite(x):
+            self.depth = max(self.depth, abs(mp.mag(x)))
 
 
 def _check_limits(pair: _Pair, trials: int, within: Interval | None) -> None:
@@ -275,6 +393,24 @@ def _are_finite(*patterns: int) -> bool:
     return all(isfinite(sf.to_float(bits)) for bits in patterns)
 
 
+def _domain(pair: _Pair, both: list[Sample], one_sided: list[Sample]) -> str:
+    """By the inputs' signs, if those explain all that was seen."""
+    conditions, unexplained, end = [], one_sided, 0
+
+    def meets(sample: Sample, part: slice, sign: str) -> bool:
+        return all(_SIGNS[sign](sf.to_float(x), 0) for x in sample[part])
+
+    for name, shape in pair.shapes.items():
+        part = slice(end, end := end + prod(shape))
+        sign = next((sign for sign in _SIGNS if all(meets(x, part, sign) for x in both)), None)
+        if sign and not all(meets(x, part, sign) for x in one_sided):
+            conditions.append(f"{name} {sign} 0")
+            unexplained = [x for x in unexplained if meets(x, part, sign)]
+    if not unexplained:
+        return " and ".join(conditions)
+    return f"both sides are defined (not at {inputs_text(pair.inputs(unexplained[0]))})"
+
+
 def _decimals(a: Real, b: Real, are_unequal: bool) -> tuple[str, str]:
     """With more digits if it takes more to show that they differ."""
     digits = _DIGITS
@@ -288,7 +424,7 @@ def _counterexample(
     pair: _Pair, untrue: list[Sample], differing: list[Sample], within: Interval | None
 ) -> Counterexample | None:
     def is_untrue(sample: Sample) -> bool:
-        return pair.truth(sample) == "unequal"
+        return pair.truth(sample)[0] == "unequal"
 
     def differs(sample: Sample) -> bool:
         return any(a != b for a, b in pair.bits(sample))

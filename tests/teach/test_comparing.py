@@ -100,3 +100,59 @@ def test_the_values_over_the_reals_do_not_pass_through_a_double(left, right, rea
     assert found.counterexample.reals == reals
     assert str(found).endswith(f"over the reals {reals[1]}")
     assert "there are no inputs" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "within", "equal"),
+    [
+        ("a * (1 + 1e-60)", "a", None, False),
+        ("a * 1." + "0" * 60 + "1", "a", None, False),
+        ("a * (1 + 1e-200)", "a", (1, 2), None),
+        ("a * 1e-100 * 1e-100 * 1e-100", "0 * a", (1, 2), None),
+        ("a * 1e-2000", "0 * a", (1, 2), None),
+        ("cos(a * 1e-100)", "1", (1, 2), None),
+        ("exp(-a)", "exp(-2 * a)", (300, 400), None),
+        ("sigmoid(a)", "1", (1000, 2000), None),
+        ("sigmoid(a)", "1", (1e19, 1.8e19), None),
+        ("exp(-a * a)", "0", (1e10, 1e11), None),
+        ("tanh(a)", "1", (1e4, 1e5), None),
+        ("sin(a + pi)", "-sin(a)", (1, 2), True),
+        ("(a / 3 * 3 - a) * a", "0", (1, 2), True),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_the_precision_hides_is_not_called_equal(left, right, within, equal):
+    found = compare(left, right, within=within, trials=10)
+    assert (found.equal, bool(found.unresolved)) == (equal, equal is None)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "domain"),
+    [
+        ("a / a", "1", "a != 0"),
+        ("log(a * b)", "log(a) + log(b)", "a > 0 and b > 0"),
+        ("sqrt(a - 1)^2", "a - 1", "both sides are defined (not at a = "),
+    ],
+)
+def test_the_domain_is_named(left, right, domain):
+    found = compare(left, right)
+    assert found.domain.startswith(domain)
+    assert not found
+
+
+def test_a_fused_multiply_add_has_a_gradient():
+    assert compare("fma(a, b, c)", "a * b + c", gradient=True, within=(2, 3))
+
+
+def test_the_more_accurate_side_is_named_and_binary64_agrees():
+    found = compare("x * x - 1", "(x - 1) * (x + 1)", within=(1, 1.01))
+    left, right = found.accuracy
+    assert found.more_accurate == "right"
+    assert right.closer > 30
+    assert 1 <= right.closer_within["x"][0] < right.closer_within["x"][1] <= 1.01
+    x = left.max_error_at["x"].numpy()
+    true = float(x) ** 2 - 1
+    error = abs(float(x * x - np.float32(1)) - true) / float(np.spacing(np.float32(true)))
+    assert left.max_error == pytest.approx(error)
+    assert "the right is the more accurate" in str(found)
+    assert compare("a * b", "b * a").accuracy is None

@@ -53,6 +53,7 @@ class _Values(Scalar):
         elif op in ("exp", "pow"):
             sizes = (mp.mag(x) for x in result.flat if x and mp.isfinite(x))
             journal.reach = max([journal.reach, *sizes])
+        kernels.computed(op, arrays, result)
         return _Values(kernels, result)
 
 
@@ -81,6 +82,9 @@ class PreciseKernels(Kernels):
         self.journal.work += work
         if self.journal.work > MAX_WORK:
             raise ArgumentError(f"past the limit of {MAX_WORK:,} operations at high precision")
+
+    def computed(self, op: str, operands: Sequence[Any], result: Reals) -> None:
+        """A hook for each operator of a formula."""
 
     def real(self, number: Any) -> Real:
         x = _from_number(number)
