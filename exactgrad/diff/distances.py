@@ -17,6 +17,7 @@ class Gaps(NamedTuple):
     nan_bits: Mask
     nan_and_number: Mask
     rounding: Mask  # the finer number is not the coarser, but rounds to it
+    out_of_range: Mask  # the finer number is too large for the coarser format
 
 
 def are_comparable(a: Encoding, b: Encoding) -> bool:
@@ -39,7 +40,7 @@ def bit_lengths(numbers: Integers) -> Integers:
 def gaps(a: Encoding, a_bits: Integers, b: Encoding, b_bits: Integers) -> Gaps:
     if not (isinstance(a, Float) and isinstance(b, Float)):
         none = np.zeros(len(a_bits), bool)
-        return Gaps(_apart(a.whole_numbers(a_bits), b.whole_numbers(b_bits)), *[none] * 4)
+        return Gaps(_apart(a.whole_numbers(a_bits), b.whole_numbers(b_bits)), *[none] * 5)
     if coarser(a, b) is a:
         return _float_gaps(a, a.parts(a_bits), b, b.parts(b_bits))
     return _float_gaps(b, b.parts(b_bits), a, a.parts(a_bits))
@@ -48,6 +49,8 @@ def gaps(a: Encoding, a_bits: Integers, b: Encoding, b_bits: Integers) -> Gaps:
 def _float_gaps(coarse: Float, x: Parts, fine: Float, y: Parts) -> Gaps:
     rounded, inexact = _rounded(y.magnitude, fine, coarse)
     numbers, other_sign = ~(x.is_nan | y.is_nan), x.negative != y.negative
+    out_of_range = numbers & inexact & (rounded == coarse.format.overflow)
+    numbers &= ~out_of_range
     ulps = _apart(
         np.where(x.negative, -x.magnitude, x.magnitude), np.where(y.negative, -rounded, rounded)
     )
@@ -59,6 +62,7 @@ def _float_gaps(coarse: Float, x: Parts, fine: Float, y: Parts) -> Gaps:
         nan_bits=x.is_nan & y.is_nan & _nans_differ(coarse, x, fine, y),
         nan_and_number=x.is_nan != y.is_nan,
         rounding=level & inexact,
+        out_of_range=out_of_range,
     )
 
 

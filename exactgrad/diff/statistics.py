@@ -76,7 +76,7 @@ class Bucket(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """`differing` is the histogram's elements and the last four counts, which `Gaps` explains."""
+    """`differing` is the histogram's elements and the last five counts, which `Gaps` explains."""
 
     size: int
     differing: int
@@ -87,6 +87,7 @@ class Statistics(NamedTuple):
     nan_bits: int = 0
     nan_and_number: int = 0
     rounding: int = 0
+    out_of_range: int = 0
 
     @property
     def share(self) -> float:
