@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module, metadata
-from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,6 +26,7 @@ from exactgrad.errors import BackendError, ExactGradError
 from exactgrad.goldens import bundled
 from exactgrad.goldens.targets import RunInputs, load_targets
 from exactgrad.goldens.verify import verify
+from exactgrad.io.packages import is_installed
 from exactgrad.random import Generator
 
 # Plain data, as `exactgrad doctor --json` prints it. What could not be found out has an "error".
@@ -53,7 +53,7 @@ def examine(announce: Callable[[str, int], None] = lambda title, done: None) -> 
         "backends": backends,
         "default_backend": _attempt(lambda: {"name": current_backend().name}),
         "threads": _attempt(lambda: {"count": get_num_threads(), "cores": os.cpu_count()}),
-        "vector": _attempt(_vector_level) if _is_installed("llvmlite") else None,
+        "vector": _attempt(_vector_level) if is_installed("llvmlite") else None,
         "floating_point": {"error": fault} if (fault := fpstate.fault()) else {},
         "goldens": {},
     }
@@ -63,7 +63,7 @@ def examine(announce: Callable[[str, int], None] = lambda title, done: None) -> 
     report["cache"] = _attempt(_kernel_cache) if "native" in usable else None
     # Last, because importing PyTorch may itself change the process.
     announce("numpy and PyTorch", len(BACKEND_NAMES))
-    report["contrast"] = {peer: _attempt(_contrast, peer) for peer in _PEERS if _is_installed(peer)}
+    report["contrast"] = {peer: _attempt(_contrast, peer) for peer in _PEERS if is_installed(peer)}
     return _verdict(report) | report
 
 
@@ -88,16 +88,9 @@ def _attempt(find_out: Callable[..., Finding], *arguments: Any) -> Finding:
         return {"error": f"{type(error).__name__}: {error}".partition("\n")[0]}
 
 
-def _is_installed(package: str) -> bool:
-    try:
-        return find_spec(package) is not None
-    except (ImportError, ValueError):
-        return False
-
-
 def _version(package: str) -> str | None:
     try:
-        return metadata.version(package) if _is_installed(package) else None
+        return metadata.version(package) if is_installed(package) else None
     except metadata.PackageNotFoundError:
         return "of unknown version"
 

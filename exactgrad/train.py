@@ -24,7 +24,8 @@ from exactgrad.goldens.record import Progress, record
 from exactgrad.goldens.runs import recipe_header, run_of
 from exactgrad.io.files import PathLike, check_writable, read_bytes, write_atomically
 from exactgrad.io.text import printable
-from exactgrad.models.sources import is_safetensors
+from exactgrad.models.sources import MAX_JSON_BYTES, is_safetensors
+from exactgrad.models.storage import MODEL_FILE
 from exactgrad.models.tokenizer import MAX_TOKENIZER_BYTES, TextStream
 from exactgrad.recipes.datasets import example_of
 from exactgrad.recipes.pretrained import FINETUNE, FinetuneSettings, finetuning
@@ -85,18 +86,30 @@ class TrainingJob:
             self._header, self._training, progress, bool(self._golden_path)
         )
 
-    def save(self, golden: Golden, on_written: Callable[[str], None]) -> None:
-        if self._golden_path is not None:
-            write_golden(golden, self._golden_path)
-            on_written(self._golden_path)
-        if self._out is not None:
-            self.source.save(self._out)
-            on_written(self._out)
-        if self._curve is not None and self._plot is not None:
-            action = "Training" if self._base is None else f"Fine-tuning {self._base}"
-            title = printable(f"{action} on {Path(self._text_path).name}")
-            self._curve.write(title, "byte" if self._base is None else "token")
-            on_written(self._plot)
+    def save(self, golden: Golden) -> list[str]:
+        """Gives the paths written. An output that fails does not cost the others."""
+        writers: list[tuple[str | None, Callable[[str], None]]] = [
+            (self._golden_path, partial(write_golden, golden)),
+            (self._out, self.source.save),
+            (self._plot, lambda path: self._draw()),
+        ]
+        saved, failures = [], []
+        for path, write in writers:
+            try:
+                if path is not None:
+                    write(path)
+                    saved.append(path)
+            except FileError as error:
+                failures.append(str(error))
+        if failures:
+            raise FileError("; ".join([*failures, *(f"wrote {path}" for path in saved)]))
+        return saved
+
+    def _draw(self) -> None:
+        assert self._curve is not None
+        action = "Training" if self._base is None else f"Fine-tuning {self._base}"
+        title = printable(f"{action} on {Path(self._text_path).name}")
+        self._curve.write(title, "byte" if self._base is None else "token")
 
 
 _TOKENIZER_FILE = "tokenizer.json"
@@ -269,13 +282,18 @@ def _check_outputs(
         check_writable(path, keep=[*inputs, *paths[:index]])
     if golden_path is not None:
         GOLDEN.check_destination(golden_path)
+    if out and is_safetensors(out):
+        MODEL_FILE.check_destination(out)
     if out and Path(out).is_dir():
         _check_folder(Path(out), extra_files)
 
 
 def _check_folder(folder: Path, extra_files: Sequence[str]) -> None:
-    if (folder / "config.json").exists() and not any(folder.glob("model.safetensors*")):
+    config = folder / "config.json"
+    if config.exists() and not any(folder.glob("model.safetensors*")):
         raise ArgumentError(f"{folder} holds a config.json that is no model's; choose another")
+    if config.is_file() and b'"transformers_version"' in read_bytes(config, MAX_JSON_BYTES):
+        raise ArgumentError(f"{folder} holds a model that transformers saved; choose another")
     if (folder / "tokenizer.json").exists() and "tokenizer.json" not in extra_files:
         raise ArgumentError(f"{folder} holds another model's tokenizer.json; choose another")
 

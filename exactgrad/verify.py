@@ -18,12 +18,12 @@ from exactgrad.checkpoints.step_ranges import StepRange, next_entry, verify_from
 from exactgrad.cluster.verify import VerifyJob, VerifyJobs, VerifyOptions, VerifyResult
 from exactgrad.errors import ArgumentError, FileError
 from exactgrad.goldens import bundled
-from exactgrad.goldens.dumps import write_dump
+from exactgrad.goldens.dumps import DUMP, write_dump
 from exactgrad.goldens.record import Progress
 from exactgrad.goldens.runs import TrainingRun
 from exactgrad.goldens.targets import RunInputs, Target, load_targets
 from exactgrad.goldens.verify import REFERENCE_BUDGET, Verdict, verify
-from exactgrad.io.files import PathLike, check_writable
+from exactgrad.io.files import PathLike
 from exactgrad.io.text import counted
 from exactgrad.spotcheck.checker import SpotChecker
 from exactgrad.spotcheck.plan import SpotPlan
@@ -300,7 +300,7 @@ class _Dump:
         span: StepRange,
         keep: Sequence[PathLike],
     ) -> None:
-        check_writable(path, keep)
+        DUMP.check_destination(path, keep)
         if step and len(targets) != 1:
             raise ArgumentError("--dump-step needs exactly one golden")
         if step and step > (steps := targets[0].golden.steps):

@@ -48,19 +48,21 @@ def audit(
     """
     import exactgrad.torch  # noqa: F401  (first, to name the extra if PyTorch is missing)
     from exactgrad.backends.selection import use_backend
-    from exactgrad.io.files import check_writable, write_atomically
+    from exactgrad.io.files import write_atomically
+    from exactgrad.io.html import PAGE
     from exactgrad.torch_audit.audit import audit_script
     from exactgrad.torch_audit.page import page_html
     from exactgrad.torch_audit.report import report_json, report_lines
 
     if html is not None:
-        check_writable(html, keep=[script])
+        PAGE.check_destination(html, keep=[script])
     with use_backend(chosen_backend(backend)), script_output(), _status_line() as show:
         findings = audit_script(script, script_args() or [], steps, show)
+    if html is not None:
+        write_atomically(html, page_html(findings).encode())
     for line in report_lines(findings, every_row):
         report_line(line)
     if html is not None:
-        write_atomically(html, page_html(findings).encode())
         report_line(f"wrote {html}")
     report = report_json(findings)
     print_json(report)

@@ -4,11 +4,12 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NoReturn
 
 import click
 
 from exactgrad.errors import ExactGradError
-from exactgrad_cli.output import echo, print_json, wants_json
+from exactgrad_cli.output import echo, print_json
 
 SAME, DIFFERENT, COULD_NOT_CHECK = 0, 1, 2
 INTERRUPTED = 130
@@ -26,7 +27,6 @@ def exit_status(command: Callable[[], int | None]) -> int:
         _report("interrupted")
         return INTERRUPTED
     except BrokenPipeError:
-        _abandon_stdout()
         return COULD_NOT_CHECK
     except MemoryError:
         return _report("out of memory; try smaller sizes")
@@ -38,17 +38,26 @@ def exit_status(command: Callable[[], int | None]) -> int:
 
 
 def _report(message: str) -> int:
-    echo(f"error: {message}", err=True)
-    try:
-        if wants_json():
-            print_json({"status": "error", "error": message})
-        sys.stdout.flush()
-    except OSError:
-        _abandon_stdout()
+    """Either stream may be the very thing that failed."""
+    with suppress(OSError, ValueError):
+        echo(f"error: {message}", err=True)
+    with suppress(OSError, ValueError):
+        print_json({"status": "error", "error": message})
     return COULD_NOT_CHECK
 
 
-def _abandon_stdout() -> None:
-    """Or Python would fail again, with another status, as it flushes at exit."""
-    with suppress(OSError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def run_and_exit(command: Callable[[], int | None]) -> NoReturn:
+    """Flushes both streams, or Python would do so at exit and fail with a status of its own."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # as after >&-
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
+    status = exit_status(command)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            if not stream.closed:
+                stream.flush()
+        except OSError:
+            status = max(status, COULD_NOT_CHECK)
+            with suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)

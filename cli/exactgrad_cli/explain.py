@@ -52,8 +52,10 @@ def explain(words: tuple[str, ...], steps: bool, html_path: str | None) -> None:
         lessons = [with_arguments(lesson_named(words[0]), words[1:])]
     report: dict[str, object] = {}
     if html_path is not None:
+        from exactgrad.io.html import PAGE
         from exactgrad.teach.pictures.page import write_page
 
+        PAGE.check_destination(html_path)
         write_page(html_path, lessons)
         report["html"] = html_path
     if words:

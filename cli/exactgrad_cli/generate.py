@@ -15,7 +15,7 @@ from exactgrad_cli.options import (
     order_option,
     threads_option,
 )
-from exactgrad_cli.output import PART_OF_PROSE, echo, print_json, wants_json
+from exactgrad_cli.output import PART_OF_PROSE, echo, print_json, unsaved_work, wants_json
 
 if TYPE_CHECKING:
     from exactgrad.goldens.pretrained import PretrainedModel
@@ -60,13 +60,14 @@ def generate(
     run = PinnedRun(model, golden_path, backend, order)
     stop, context = model.config.eos_token_ids, model.config.max_position_embeddings
     settings, lead = generation_of(model, prompt, ids, max_new_tokens, sampling)
-    if len(lead) > context:
-        echo(f"note: the model sees the last {context:,} of {len(lead):,} tokens", err=True)
     printer = _Printer(model, prompt, lead)
-    try:
-        golden = run.generate(settings, lead, printer.add)
-    finally:
-        printer.finish()
+    with unsaved_work(golden_path is not None):
+        if len(lead) > context:
+            echo(f"note: the model sees the last {context:,} of {len(lead):,} tokens", err=True)
+        try:
+            golden = run.generate(settings, lead, printer.add)
+        finally:
+            printer.finish()
     if golden_path is not None and not wants_json():
         echo(f"wrote {golden_path}", err=True)
     print_json(

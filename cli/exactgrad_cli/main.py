@@ -1,13 +1,12 @@
 """The `exactgrad` command. A subcommand's module is imported only when it is run."""
 
-import sys
 from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from exactgrad import NUMERICS_VERSION, __version__
-from exactgrad_cli.errors import exit_status
+from exactgrad_cli.errors import COULD_NOT_CHECK, exit_status, run_and_exit
 
 # Each is the function of that name in the module of that name.
 _COMMANDS = {
@@ -44,6 +43,12 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except BrokenPipeError:  # under --help or --version
+            ctx.exit(COULD_NOT_CHECK)
+
     def invoke(self, ctx: click.Context) -> int:
         # In here, because click would give status 1, "different", for Ctrl-C or a closed pipe.
         invoke = super().invoke
@@ -51,7 +56,7 @@ class _LazyGroup(click.Group):
 
     def main(self, *args: Any, **settings: Any) -> NoReturn:
         main, settings["standalone_mode"] = super().main, False
-        sys.exit(exit_status(lambda: main(*args, **settings)))
+        run_and_exit(lambda: main(*args, **settings))
 
 
 @click.group(

@@ -1,12 +1,15 @@
 """Options that several commands share. The library is imported only when they are used."""
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from exactgrad_cli.output import JSON_KEY, wants_json
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 THREADS_KEY = "exactgrad.threads"
 _SCRIPT_ARGS_KEY = "exactgrad.script_args"
@@ -22,6 +25,17 @@ def _set_threads(ctx: click.Context, param: click.Parameter, count: int | None) 
 
         set_num_threads(count)
         ctx.meta[THREADS_KEY] = count
+
+
+def _only_value(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
+    if len(set(values)) > 1:
+        raise click.UsageError(f"{param.opts[0]} takes one value; run the command once for each")
+    return values[0] if values else None
+
+
+def single_option(*names: str, **settings: Any) -> Callable[[_Command], _Command]:
+    """One that says what is checked. Of several values, click would silently keep the last."""
+    return click.option(*names, multiple=True, callback=_only_value, **settings)
 
 
 json_option = click.option(
@@ -48,7 +62,7 @@ backend_option = click.option(
 golden_option = click.option(
     "--golden", "golden_path", metavar="FILE", help="Pin the run in this golden."
 )
-model_option = click.option(
+model_option = single_option(
     "--model", metavar="MODEL", help="The model that the golden pins: a path or a Hugging Face id."
 )
 order_option = click.option(

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ import click
 from exactgrad.io.text import printable
 
 JSON_KEY = "exactgrad.json"
+_FAILURES_KEY = "exactgrad.failed_writes"
 # Unprintable to Python, but safe: wide and unbreakable spaces, and joiners as in emoji.
 PART_OF_PROSE = "\n\t\u00a0\u202f\u3000\u200c\u200d"
 
@@ -18,7 +20,27 @@ def echo(text: str = "", *, err: bool = False, keep: str = "", end: str = "\n") 
     """One line, unless `keep` lets line ends through."""
     encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "ascii"
     shown = printable(text, keep).encode(encoding, "backslashreplace").decode(encoding)
-    click.echo(shown + end, err=err, nl=False)
+    try:
+        click.echo(shown + end, err=err, nl=False)
+    except OSError as error:
+        ctx = click.get_current_context(silent=True)
+        if ctx is None or _FAILURES_KEY not in ctx.meta:
+            raise
+        ctx.meta[_FAILURES_KEY] = error
+
+
+@contextmanager
+def unsaved_work(is_at_stake: bool = True) -> Iterator[None]:
+    """A line that cannot be printed fails only at the end of this block, when the work is saved."""
+    meta = click.get_current_context().meta
+    if is_at_stake:
+        meta[_FAILURES_KEY] = None
+    try:
+        yield
+    finally:
+        failure = meta.pop(_FAILURES_KEY, None)
+    if failure:
+        raise failure
 
 
 def report_line(text: str = "", details: Iterable[str] = ()) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from importlib.util import find_spec
+from importlib import import_module
 from typing import TYPE_CHECKING, TypeAlias
 
 from exactgrad.io.text import printable
@@ -44,9 +44,10 @@ def step_bar(total: int, wanted: bool = True) -> Iterator[Callable[[str], Callab
 
 def _has_rich() -> bool:
     try:
-        return find_spec("rich") is not None
-    except ImportError:
+        import_module("rich.progress")
+    except Exception:  # missing or broken, it is not worth a run
         return False
+    return True
 
 
 @contextmanager

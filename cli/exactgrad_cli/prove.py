@@ -11,8 +11,8 @@ import click
 
 from exactgrad_cli.clusters import chosen_cluster, cluster_options, cluster_report, wants_cluster
 from exactgrad_cli.errors import COULD_NOT_CHECK, DIFFERENT, SAME
-from exactgrad_cli.options import chosen_backend, json_option, threads_option
-from exactgrad_cli.output import echo, print_json, report_line
+from exactgrad_cli.options import chosen_backend, json_option, single_option, threads_option
+from exactgrad_cli.output import echo, print_json, report_line, unsaved_work
 from exactgrad_cli.progress import bar
 
 if TYPE_CHECKING:
@@ -33,9 +33,9 @@ _STATUSES = {"proved": SAME, "disproved": DIFFERENT, "incomplete": COULD_NOT_CHE
     help="A fast backend; may be repeated.  [default: all that run here]",
 )
 @click.option("--exhaustive", is_flag=True, help="All 256 slices of each operation.")
-@click.option("--slices", metavar="LIST", help="Only these slices, in hex, as in 3F or 00-0F,80.")
+@single_option("--slices", metavar="LIST", help="Only these slices, in hex, as in 3F or 00-0F,80.")
 @click.option("--out", metavar="FILE", help="The certificate.  [default: named after the request]")
-@click.option("--show", metavar="FILE", help="Print a stored certificate, and compute nothing.")
+@single_option("--show", metavar="FILE", help="Print a stored certificate, and compute nothing.")
 @click.option("--pin", is_flag=True, hidden=True, help="Write a new function's pinned digests.")
 @cluster_options
 @threads_option
@@ -70,10 +70,12 @@ def prove(
     slices = "00-FF" if exhaustive and slices is None else slices
     chosen = None if slices is None else runner.parse_slices(slices)
     planned = runner.plan(names, _fast_backends(backends), chosen)
+    if exhaustive and chosen and len(chosen) < 256:
+        echo(f"warning: not exhaustive, as --slices names {len(chosen)} of 256", err=True)
     asked = [*(planned.claims if names else ()), *(planned.backends if backends else ())]
     path = runner.default_path(asked, chosen) if out is None else out
     certificate = runner.resumed(planned, path)
-    with chosen_cluster(certificate.backends) as cluster:
+    with unsaved_work(), chosen_cluster(certificate.backends) as cluster:
         _run(certificate, path, pin, cluster)
     return _conclude(certificate, path, cluster)
 
@@ -81,12 +83,13 @@ def prove(
 def _fast_backends(names: Sequence[str]) -> list[str]:
     from exactgrad import available_backends
 
-    if not names or "all" in map(str.lower, names):
-        return [name for name in available_backends() if name != "reference"]
-    chosen = list(dict.fromkeys(map(chosen_backend, names)))
+    named = [name for name in names if name.strip().lower() != "all"]
+    chosen = list(dict.fromkeys(map(chosen_backend, named)))
     if "reference" in chosen:
         raise click.UsageError("the reference is always checked too; name a fast backend")
-    return chosen
+    if names and len(named) == len(names):
+        return chosen
+    return [name for name in available_backends() if name != "reference"]
 
 
 def _run(certificate: Certificate, path: str, may_pin: bool, cluster: Cluster | None) -> None:

@@ -8,7 +8,7 @@ import click
 
 from exactgrad_cli.errors import DIFFERENT, SAME
 from exactgrad_cli.options import json_option, model_option, threads_option
-from exactgrad_cli.output import print_json, report_line
+from exactgrad_cli.output import print_json, report_line, unsaved_work
 from exactgrad_cli.progress import step_bar
 
 if TYPE_CHECKING:
@@ -35,7 +35,8 @@ def regen(names: tuple[str, ...], check: bool, model: str | None) -> int:
     pretrained = None if model is None else PretrainedModel(model)
     items = select(names, pretrained, is_writing=not check)
     width = max(len(item.name) for item in items)
-    results = [_regenerate(item, pretrained, check, width) for item in items]
+    with unsaved_work(not check):
+        results = [_regenerate(item, pretrained, check, width) for item in items]
     orphans = [] if names else [path.name for path in bundled.orphans()]
     for orphan in orphans:
         report_line(f"orphaned   {orphan}: no recipe writes it; delete it or add it to the bundle")

@@ -26,11 +26,11 @@ def reveal(target: str, n: int, order: str | None, dot_path: str | None, ascii_o
     binary32 array (a sum) or two (a dot product). Exit status: 0 confirmed, 2 not.
     """
     from exactgrad.goldens.scripts import script_of
-    from exactgrad.io.files import check_writable, write_atomically
+    from exactgrad.io.files import write_atomically
     from exactgrad.reveal import blackbox, inference, report
 
     if dot_path is not None:
-        check_writable(dot_path, filter(None, [script_of(target)]))
+        report.DOT.check_destination(dot_path, filter(None, [script_of(target)]))
     with script_output(), blackbox.opened(target, n, order) as box, bar(n) as draw:
         found = inference.reveal(box, lambda title, done: draw(title, done, ""))
     subject = f"a {box.kind} of {n:,} terms"

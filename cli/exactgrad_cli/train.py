@@ -23,6 +23,7 @@ from exactgrad_cli.output import (
     loss_report,
     print_json,
     report_line,
+    unsaved_work,
     wants_json,
 )
 from exactgrad_cli.progress import step_bar
@@ -134,12 +135,18 @@ def train(
     )
     if wants_cluster() and job.source.settings.micro_batches == 1:
         raise click.UsageError("workers share out a step's batches: give --micro-batches 2 or more")
-    with use_backend(backend), job.started() as parameters, chosen_cluster(imposed) as cluster:
+    with (
+        unsaved_work(any([golden_path, out, plot, every, resume])),
+        use_backend(backend),
+        job.started() as parameters,
+        chosen_cluster(imposed) as cluster,
+    ):
         report_line(f"training {parameters:,} parameters on {job.source.size} with {backend}")
         start = time.perf_counter()
         with step_bar(job.source.settings.steps) as begin:
             golden = job.train(begin("training"), cluster)
         seconds, first, last = time.perf_counter() - start, golden.entries[0], golden.entries[-1]
+        saved = job.save(golden)
         for entry in {first.step: first, last.step: last}.values():
             assert entry.loss is not None
             report_line(
@@ -148,7 +155,8 @@ def train(
         report_line(f"took {seconds:.1f} s")
         workers = cluster_report(cluster)
         report_line(f"digest {golden.digest}")
-        job.save(golden, lambda path: report_line(f"wrote {path}"))
+        for path in saved:
+            report_line(f"wrote {path}")
         written = job.source.sample(sample, prompt)
     if sample and not wants_json():
         echo("sample:\n" + written.replace("\r\n", "\n"), keep=PART_OF_PROSE)

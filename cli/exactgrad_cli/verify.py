@@ -18,9 +18,10 @@ from exactgrad_cli.options import (
     model_option,
     script_args,
     script_output,
+    single_option,
     threads_option,
 )
-from exactgrad_cli.output import echo, loss_report, print_json, report_line
+from exactgrad_cli.output import echo, loss_report, print_json, report_line, unsaved_work
 from exactgrad_cli.progress import step_bar
 
 if TYPE_CHECKING:
@@ -30,15 +31,15 @@ if TYPE_CHECKING:
 
 @click.command(cls=ScriptCommand)
 @click.argument("goldens", nargs=-1, metavar="[GOLDEN]...")
-@click.option(
+@single_option(
     "--backend",
     metavar="NAME|all",
     help="reference, numpy, native, cuda or all.  [default: native, else numpy]",
 )
 @click.option("--data", multiple=True, metavar="FILE", help="A file that the run was made from.")
-@click.option("--script", metavar="SCRIPT.py", help="The script to run for a recorded golden.")
+@single_option("--script", metavar="SCRIPT.py", help="The script to run for a recorded golden.")
 @model_option
-@click.option("--steps", metavar="A:B", help="Replay only steps A + 1 to B, from a checkpoint.")
+@single_option("--steps", metavar="A:B", help="Replay only steps A + 1 to B, from a checkpoint.")
 @click.option(
     "--checkpoints",
     "folder",
@@ -112,7 +113,7 @@ def verify(
         dump_step=dump_step,
     )
     width, reports = max(len(target.name) for target in verification.targets), []
-    with chosen_cluster(verification.imposed_backends) as cluster:
+    with unsaved_work(dump is not None), chosen_cluster(verification.imposed_backends) as cluster:
         if spots:
             report_line(f"spot checks: --spot-check {spots.count} --seed {spots.seed}")
         for report, summary, details, loss in verification.results(_monitor, cluster):

@@ -11,7 +11,7 @@ from exactgrad import NUMERICS_VERSION
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.orders import DEFAULT_ORDER, find_order
-from exactgrad.errors import ArgumentError, BackendError
+from exactgrad.errors import ArgumentError, BackendError, ExactGradError
 from exactgrad.scopes import setting
 
 _KERNEL_CLASSES = {
@@ -48,8 +48,10 @@ def _kernels(name: str) -> Kernels:
     try:
         module = import_module(f"exactgrad.backends.{name}")
         kernels: Kernels = getattr(module, _KERNEL_CLASSES[name])()
-    except (ImportError, OSError) as error:
-        reason = str(error).partition("\n")[0]
+    except ExactGradError:
+        raise
+    except Exception as error:  # a broken installation can raise anything
+        reason = str(error).strip().partition("\n")[0]
         raise BackendError(f"the {name} backend cannot run here: {reason}") from error
     return kernels
 

@@ -16,6 +16,7 @@ from exactgrad.backends.arrays import Indices
 from exactgrad.backends.selection import current_backend, use_backend
 from exactgrad.bench.timing import Result, Work, in_turns
 from exactgrad.errors import BackendError, MissingDependencyError
+from exactgrad.io.packages import importing
 from exactgrad.random import Generator
 from exactgrad.tape import no_grad
 from exactgrad.tensors import array_of
@@ -187,10 +188,8 @@ def _print_peak(side: str, work: str) -> None:
 
 
 def _peer_module(name: str) -> Any:
-    try:
+    with importing(name, advice=f"this benchmark needs: pip install {name}"):
         return import_module(name)
-    except ImportError as error:
-        raise MissingDependencyError(f"this benchmark needs: pip install {name}") from error
 
 
 @contextmanager

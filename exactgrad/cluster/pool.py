@@ -14,7 +14,8 @@ from typing import Any
 from exactgrad.cluster.jobs import ClusterError, Job, JobResult
 from exactgrad.cluster.local import LOOPBACK, NO_PAGES, LocalWorkers, shares_of_cores
 from exactgrad.cluster.registry import Connection, Event, WorkerRegistry, reason_for
-from exactgrad.errors import ArgumentError, ExactGradError, MissingDependencyError
+from exactgrad.errors import ArgumentError, ExactGradError
+from exactgrad.io.packages import importing
 
 _SECONDS_TO_CLOSE = 2
 
@@ -52,11 +53,10 @@ def open_cluster(
 
 @contextmanager
 def _quiet_dask(timeout: float) -> Iterator[None]:
-    try:
+    advice = "a cluster needs: pip install 'exactgrad[cluster]'"
+    with importing("dask", "distributed", advice=advice):
         import dask
         import distributed  # noqa: F401
-    except ImportError as error:
-        raise MissingDependencyError("a cluster needs: pip install 'exactgrad[cluster]'") from error
     settings = {
         "distributed.comm.timeouts.connect": timeout,
         "distributed.worker.profile.enabled": False,

@@ -3,8 +3,10 @@
 from exactgrad.backends.elements import type_of
 from exactgrad.goldens.chain import StepRecord
 from exactgrad.goldens.golden import LOSS
-from exactgrad.io.files import PathLike, write_atomically
+from exactgrad.io.files import Output, PathLike, write_atomically
 from exactgrad.io.safetensors import serialize
+
+DUMP = Output("dump", rb'.{8}\{"__metadata__":\{"step":"\d+"\}')
 
 
 def write_dump(record: StepRecord, path: PathLike) -> None:

@@ -173,6 +173,11 @@ def pinned_run(
     return model_run(recipe, settings, model, examples)
 
 
+def pins_tokens_of(header: Header, model: PretrainedModel, path: PathLike) -> bool:
+    pin = header.data.get(TOKENS) or tokens_pin(unspell(str(header.settings["ids"])))
+    return any(tokens_pin(one).sha256 == pin.sha256 for one in _readings(model.dataset(path)))
+
+
 def _matching_examples(
     pin: DataFile, model: PretrainedModel, files: Sequence[PathLike]
 ) -> list[Example]:

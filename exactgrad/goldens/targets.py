@@ -8,10 +8,10 @@ from typing import NamedTuple
 from exactgrad.backends.orders import find_order
 from exactgrad.errors import ArgumentError, ExactGradError, FileError
 from exactgrad.goldens import bundled
-from exactgrad.goldens.data_files import matching_data
+from exactgrad.goldens.data_files import fingerprint, matching_data, read_data
 from exactgrad.goldens.format import read_golden
 from exactgrad.goldens.golden import DataFile, Golden, Header
-from exactgrad.goldens.pretrained import PretrainedModel, pinned_run
+from exactgrad.goldens.pretrained import TEXT, PretrainedModel, pinned_run, pins_tokens_of
 from exactgrad.goldens.runs import Run, TrainingRun, run_of
 from exactgrad.goldens.scripts import SCRIPT_VERSION, is_script, recorded_args
 from exactgrad.io.documents import excerpt
@@ -65,7 +65,17 @@ def load_targets(names: Sequence[str], inputs: RunInputs) -> list[Target]:
         raise ArgumentError("--data was given, but the golden pins no data file")
     if inputs.model and not any(one.golden.header.recipe in MODEL_RECIPES for one in targets):
         raise ArgumentError("--model was given, but the golden pins no model")
+    # A lone file has been matched already.
+    for path in inputs.data if len(inputs.data) > 1 else ():
+        if not any(_pins(target.golden.header, path, inputs.model) for target in targets):
+            raise FileError(f"--data {os.fspath(path)} is not a file that the golden pins")
     return targets
+
+
+def _pins(header: Header, path: PathLike, model: PretrainedModel | None) -> bool:
+    if model and header.recipe in MODEL_RECIPES and TEXT not in header.data:
+        return pins_tokens_of(header, model, path)
+    return fingerprint(read_data(path)).sha256 in {file.sha256 for file in header.data.values()}
 
 
 def _bundled_as(name: str) -> Bundled | Large | None:

@@ -198,8 +198,10 @@ class Format(NamedTuple):
         """Fail before a run if its file cannot be written, or would replace another kind."""
         check_writable(path, keep)
         if os.path.isfile(path):
-            data = read_bytes(path, MAX_DOCUMENT_BYTES)
-            if data.strip() and self.tag.encode() not in data.replace(b"\0", b""):  # as in UTF-16
+            data = read_bytes(path, MAX_DOCUMENT_BYTES).replace(b"\0", b"")  # as in UTF-16
+            # Not parsed, since a damaged one is what people write again.
+            ours = rb'(?s)[\s\xbb-\xff]*[{<].*"format"\s*:\s*"%b"' % self.tag.encode()
+            if data.strip() and not re.match(ours, data):
                 raise FileError(f"cannot write {os.fspath(path)}: it exists and is no {self.noun}")
 
     def _parse_json(self, data: bytes, name: str) -> Any:

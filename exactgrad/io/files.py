@@ -2,17 +2,19 @@
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from exactgrad.errors import FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _CHUNK_BYTES = 1 << 24
+_OPENING_BYTES = 4096
 
 
 @contextmanager
@@ -61,6 +63,21 @@ def check_writable(path: PathLike, keep: Iterable[PathLike] = ()) -> None:
                 raise OSError(f"that would overwrite {os.fspath(other)}, which this run also uses")
         with _scratch_beside(_target(path)):
             pass
+
+
+class Output(NamedTuple):
+    """A kind of file that a command writes. It replaces only an empty file, or one of its kind."""
+
+    noun: str
+    opening: bytes  # a pattern for how one starts
+
+    def check_destination(self, path: PathLike, keep: Iterable[PathLike] = ()) -> None:
+        check_writable(path, keep)
+        if os.path.isfile(path):
+            with reading(path, "file") as file:
+                opening = file.read(_OPENING_BYTES)
+            if opening and not opening.isspace() and not re.match(self.opening, opening, re.DOTALL):
+                raise FileError(f"cannot write {os.fspath(path)}: it exists and is no {self.noun}")
 
 
 def _is_same_file(a: PathLike, b: PathLike) -> bool:

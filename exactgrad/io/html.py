@@ -4,6 +4,10 @@ from base64 import b64encode
 from hashlib import sha256
 from html import escape
 
+from exactgrad.io.files import Output
+
+PAGE = Output("page of exactgrad's", rb"<!DOCTYPE html>.*default-src 'none'; style-src 'sha256-")
+
 
 def html_page(title: str, body: str, style: str, script: str = "") -> str:
     """`title` is plain text; `body` is markup, in which the caller has escaped users' text."""

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from exactgrad.errors import ArgumentError, ArgumentTypeError, FileError, MissingDependencyError
+from exactgrad.errors import ArgumentError, ArgumentTypeError, FileError
 from exactgrad.io.documents import Fields, parse_object, shown
 from exactgrad.io.files import PathLike, read_bytes
+from exactgrad.io.packages import importing
 from exactgrad.io.safetensors import read_header
 from exactgrad.models.configs import config_from_json
 from exactgrad.models.gpt2 import GPT2Config
@@ -119,13 +120,10 @@ class _Repository:
 
     def fetch(self, file: str) -> Path | None:
         """From the cache if it is there: a model that has run once keeps its bits."""
-        try:
+        advice = f"{self.name} is no folder, and the Hub needs: pip install 'exactgrad[models]'"
+        with importing("huggingface_hub", advice=advice):
             from huggingface_hub import hf_hub_download, try_to_load_from_cache
             from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-        except ImportError as error:
-            raise MissingDependencyError(
-                f"{self.name} is no folder, and the Hub needs: pip install 'exactgrad[models]'"
-            ) from error
         try:
             cached = try_to_load_from_cache(self.name, file, revision=self.revision)
             if cached is not None and not isinstance(cached, str):  # known not to exist

@@ -13,7 +13,7 @@ import numpy as np
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.errors import ArgumentTypeError, FileError
 from exactgrad.io.documents import shown
-from exactgrad.io.files import PathLike, check_writable, write_atomically
+from exactgrad.io.files import Output, PathLike, check_writable, write_atomically
 from exactgrad.io.safetensors import Stored, read_header, serialize
 from exactgrad.models.causal import LanguageModel
 from exactgrad.models.configs import config_to_json
@@ -100,6 +100,9 @@ def _match(
         )
     model._stored_names = names
     return found
+
+
+MODEL_FILE = Output("saved model", rb'.{8}\{"__metadata__":\{"config":')
 
 
 def save(model: Llama | GPT2, path: PathLike) -> None:

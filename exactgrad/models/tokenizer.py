@@ -1,17 +1,20 @@
 """Text to ids and back: by a model's tokenizer.json, or byte by byte if it has none."""
 
 import os
+from array import array
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from exactgrad.errors import ArgumentError, FileError, MissingDependencyError
+from exactgrad.errors import ArgumentError, FileError
 from exactgrad.io.files import PathLike, read_bytes
+from exactgrad.io.packages import importing
 from exactgrad.io.text import decode
 
 BYTE_VOCABULARY = 256
 MAX_TOKENIZER_BYTES = 256 << 20
-# The tokenizers package needs about a hundred times a text's size in memory.
 MAX_TOKENIZED_BYTES = 32 << 20
+# In characters. The tokenizers package needs over a hundred times a text's size in memory.
+_PIECE, _OVERLAP = 1 << 18, 1 << 13
 
 _UNFINISHED = "\ufffd"
 # Tokens of the prompt that are decoded again: enough to hold its last character.
@@ -34,14 +37,22 @@ class ByteTokenizer:
         return bytes(ids).decode("utf-8", "replace")
 
 
+class _Piece(NamedTuple):
+    """The tokens of part of a text."""
+
+    start: int
+    end: int
+    tokens: list[tuple[int, int]]  # where each starts in the whole text, and its id
+
+    def between(self, start: int, end: int) -> list[tuple[int, int]]:
+        return [token for token in self.tokens if start <= token[0] < end]
+
+
 class FileTokenizer:
     def __init__(self, path: PathLike) -> None:
-        try:
+        advice = "this model's tokenizer needs: pip install 'exactgrad[models]'"
+        with importing("tokenizers", advice=advice):
             import tokenizers
-        except ImportError as error:
-            raise MissingDependencyError(
-                "this model's tokenizer needs: pip install 'exactgrad[models]'"
-            ) from error
         self._name = os.fspath(path)
         data = read_bytes(path, MAX_TOKENIZER_BYTES, "tokenizer")
         try:
@@ -60,11 +71,39 @@ class FileTokenizer:
                 f"the text's {len(text):,} bytes are past the limit of {MAX_TOKENIZED_BYTES:,}"
             )
         try:
-            return list(self._inner.encode(text.decode()).ids)
+            whole = text.decode()
+            if len(whole) > _PIECE and (ids := self._in_pieces(whole)):
+                return ids
+            return list(self._inner.encode(whole).ids)
         except UnicodeDecodeError as error:
             raise ArgumentError(f"the text is not UTF-8 at byte {error.start:,}") from None
         except Exception as error:
             raise self._failure("cannot encode the text", error) from None
+
+    def _in_pieces(self, text: str) -> Sequence[int] | None:
+        """A cut changes the tokens near it, so pieces overlap and are joined where they agree."""
+        opening = self._inner.encode(text[:_OVERLAP])
+        own = [n for n, sequence in enumerate(opening.sequence_ids) if sequence is not None]
+        if not own or len(own) != own[-1] + 1 - own[0]:
+            return None  # the special tokens are not simply before and after the text's
+        ids, done, piece = array("I", opening.ids[: own[0]]), 0, self._piece(text, 0, _PIECE)
+        while piece.end < len(text):
+            start = piece.end - _OVERLAP
+            following = self._piece(text, start, start + _PIECE)
+            middle = start + _OVERLAP // 4, piece.end - _OVERLAP // 4
+            if (shared := piece.between(*middle)) and shared == following.between(*middle):
+                ids.extend(token for _, token in piece.between(done, middle[0]))
+                done, piece = middle[0], following
+            else:
+                piece = self._piece(text, piece.start, 2 * piece.end - piece.start)
+        ids.extend(token for place, token in piece.tokens if place >= done)
+        ids.extend(opening.ids[own[-1] + 1 :])
+        return ids
+
+    def _piece(self, text: str, start: int, end: int) -> _Piece:
+        found = self._inner.encode(text[start:end], add_special_tokens=False)
+        places = (start + first for first, _ in found.offsets)
+        return _Piece(start, end, list(zip(places, found.ids, strict=True)))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._inner.decode(list(ids), skip_special_tokens=False))

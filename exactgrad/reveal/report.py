@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any
 
+from exactgrad.io.files import Output
 from exactgrad.io.text import table
 from exactgrad.reveal.blackbox import BlackBox
 from exactgrad.reveal.inference import TRIALS, Confirmed, Unconfirmed
@@ -79,6 +80,9 @@ def draw(model: Model, ascii_only: bool = False) -> list[str]:
     if len(lines) > MAX_LINES:
         lines[-2:] = ["… and more; --dot and --json give it all"]
     return [line.translate(_TO_ASCII) for line in lines] if ascii_only else lines
+
+
+DOT = Output("tree from `reveal`", rb"digraph sum \{")
 
 
 def as_dot(model: Model) -> str:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from exactgrad import softfloat as sf
-from exactgrad.errors import ArgumentError, MissingDependencyError
+from exactgrad.errors import ArgumentError
 from exactgrad.goldens.golden import Entry
 from exactgrad.goldens.record import Progress
 from exactgrad.io.files import PathLike, write_atomically
+from exactgrad.io.packages import importing
 
 MAX_POINTS = 2000
 # Each format, with the metadata to leave out so that one run always gives one file.
@@ -36,14 +37,10 @@ class LossCurve:
         _, dot, self._format = os.fspath(path).lower().rpartition(".")
         if not dot or self._format not in _FORMATS:
             raise ArgumentError(f"the plot {os.fspath(path)!r} must end in .png, .svg or .pdf")
-        try:
+        advice = "drawing a plot needs matplotlib: pip install 'exactgrad[plot]'"
+        with importing("matplotlib", advice=advice):
             self._figures = import_module("matplotlib.figure")
             self._styles = import_module("matplotlib.style")
-        except ImportError as error:
-            advice = "drawing a plot needs matplotlib: pip install 'exactgrad[plot]'"
-            raise MissingDependencyError(advice) from error
-        except ValueError as error:  # from a wrong MPLBACKEND
-            raise ArgumentError(f"matplotlib cannot start: {error}") from error
 
     def noting(self, progress: Progress) -> Progress:
         """`progress`, with every loss noted first. A long run's golden keeps only some."""

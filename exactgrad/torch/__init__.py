@@ -1,13 +1,9 @@
 """The PyTorch bridge: `with exactgrad.torch.exact():` gives PyTorch code our arithmetic."""
 
-from exactgrad.errors import MissingDependencyError
+from exactgrad.io.packages import importing
 
-try:
+with importing("torch", advice="the PyTorch bridge needs PyTorch: pip install 'exactgrad[torch]'"):
     import torch as _torch  # noqa: F401
-except ImportError as error:
-    raise MissingDependencyError(
-        "the PyTorch bridge needs PyTorch: pip install 'exactgrad[torch]'"
-    ) from error
 
 from exactgrad.torch.mode import exact
 

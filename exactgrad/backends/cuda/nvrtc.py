@@ -8,6 +8,7 @@ from typing import Any
 
 from exactgrad.backends.cache import recall, remember
 from exactgrad.errors import BackendError
+from exactgrad.io.packages import is_installed
 
 INSTALL_HINT = "pip install 'exactgrad[cuda]'"
 OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false", "--prec-div=true", "--prec-sqrt=true")
@@ -19,7 +20,9 @@ def _library() -> Any:
         library = import_module("cuda.bindings.nvrtc")
         library.nvrtcVersion()  # the first call is what finds and loads libnvrtc
     except (ImportError, OSError, RuntimeError) as error:
-        raise BackendError(f"the cuda backend needs NVRTC: {INSTALL_HINT}") from error
+        cause = str(error).strip().partition("\n")[0]
+        found = f" (loading it fails: {cause})" if is_installed("cuda.bindings") else ""
+        raise BackendError(f"the cuda backend needs NVRTC{found}: {INSTALL_HINT}") from error
     return library
 
 

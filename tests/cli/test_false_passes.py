@@ -1,0 +1,105 @@
+"""Status 0 never covers something that was asked for and not looked at."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import exactgrad as eg
+from support.goldens import TEXT, assert_refused, exactgrad
+from support.tiny_models import tiny_model
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        None,
+        ["record", "script.py", "--data", "text.txt"],
+        ["score", "model", "--file", "text.txt"],
+        ["train", "text.txt", "--from", "model", "--steps=1", "--sample=0"],
+    ],
+    ids=str,
+)
+def test_every_data_file_is_checked(making):
+    eg.models.save(tiny_model(), "model")
+    Path("copy.txt").write_bytes(TEXT)
+    Path("other.txt").write_text("other")
+    verify = ["verify", "g.json", "--backend=numpy", "--data", "text.txt"]
+    if making:
+        assert exactgrad(*making, "--backend=numpy", "--golden=g.json").exit_code == 0
+        verify += ["--model=model"] if "model" in making else ["--script=script.py"]
+    assert exactgrad(*verify, "--data", "copy.txt").exit_code == 0
+    assert_refused(exactgrad(*verify, "--data", "absent.txt"), "absent.txt")
+    assert_refused(exactgrad(*verify, "--data", "other.txt"), "other.txt is not a file that")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "verify --backend",
+        "verify --script",
+        "verify --model",
+        "verify --steps",
+        "prove --slices",
+        "prove --show",
+    ],
+)
+def test_a_repeated_option_does_not_drop_its_first_value(option):
+    command, flag = option.split()
+    assert_refused(exactgrad(command, flag, "a", flag, "b"), f"{flag} takes one value")
+
+
+@pytest.mark.parametrize("name", ["cuda", "bogus", "reference"])
+def test_all_backends_do_not_hide_one_that_is_named(name):
+    if name == "cuda" and name in eg.available_backends():
+        pytest.skip("there is a GPU")
+    assert_refused(exactgrad("prove", "neg", "--backend", "all", "--backend", name), name)
+
+
+def test_some_slices_are_not_exhaustive(monkeypatch):
+    monkeypatch.setattr("exactgrad.prove.runner.prove", lambda *args: None)
+    result = exactgrad("prove", "neg", "--backend=numpy", "--exhaustive", "--slices=3F")
+    assert "not exhaustive, as --slices names 1 of 256" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide", "status"),
+    [
+        (np.inf, 1e5, 1),
+        (-np.inf, -65520, 1),
+        (65504, 1e30, 1),
+        (65504, 65519, 0),
+        (np.inf, np.inf, 0),
+    ],
+)
+def test_an_overflow_is_within_no_tolerance(narrow, wide, status):
+    np.save("a.npy", np.float16([narrow]))
+    np.save("b.npy", np.float32([wide]))
+    for args in (["a.npy", "b.npy", "--max-ulp=0"], ["b.npy", "a.npy", "--max-ulp=9"]):
+        result = exactgrad("diff", *args, "--json")
+        found = json.loads(result.stdout)["tensors"][0]
+        assert (result.exit_code, found["out_of_range"]) == (status, status)
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "headline"),
+    [
+        ("erf(x) tanh(x) --within 100 200", 1, "NOT TRUE over the reals, but the SAME BITS"),
+        ("erf(x) tanh(x) --within 400 500", 2, "CANNOT TELL over the reals, but the SAME BITS"),
+        ("log(x*x) 2*log(x)", 1, "EQUAL over the reals only where x > 0, but NOT the same bits"),
+    ],
+)
+def test_the_headline_of_an_identity_claims_what_was_seen(args, status, headline):
+    result = exactgrad("identity", *args.split(), "--trials=30")
+    assert (result.exit_code, result.stdout.splitlines()[2]) == (status, headline)
+
+
+def test_constants_have_no_gradient():
+    assert_refused(exactgrad("identity", "1", "2", "--gradient"), "needs an input")
+
+
+def test_accuracy_is_reported_as_json():
+    report = json.loads(exactgrad("identity", "a/10", "a*0.1", "--trials=30", "--json").stdout)
+    assert report["more_accurate"] == "left"
+    assert report["accuracy"]["left"]["max_error"] <= 0.5 < report["accuracy"]["right"]["max_error"]
