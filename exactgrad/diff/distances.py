@@ -10,14 +10,14 @@ _POWERS_OF_TWO = np.array([1 << n for n in range(64)], np.uint64)
 
 
 class Gaps(NamedTuple):
-    """A pair that differs has a distance above zero, or else is in exactly one of the masks."""
+    """A pair that differs has a distance above zero, or else is in exactly one of four masks."""
 
     ulps: Integers
     zero_sign: Mask
     nan_bits: Mask
     nan_and_number: Mask
     rounding: Mask  # the finer number is not the coarser, but rounds to it
-    out_of_range: Mask  # the finer number is too large for the coarser format
+    out_of_range: Mask  # besides: the finer number is too large for the coarser format
 
 
 def are_comparable(a: Encoding, b: Encoding) -> bool:
@@ -49,8 +49,6 @@ def gaps(a: Encoding, a_bits: Integers, b: Encoding, b_bits: Integers) -> Gaps:
 def _float_gaps(coarse: Float, x: Parts, fine: Float, y: Parts) -> Gaps:
     rounded, inexact = _rounded(y.magnitude, fine, coarse)
     numbers, other_sign = ~(x.is_nan | y.is_nan), x.negative != y.negative
-    out_of_range = numbers & inexact & (rounded == coarse.format.overflow)
-    numbers &= ~out_of_range
     ulps = _apart(
         np.where(x.negative, -x.magnitude, x.magnitude), np.where(y.negative, -rounded, rounded)
     )
@@ -62,7 +60,7 @@ def _float_gaps(coarse: Float, x: Parts, fine: Float, y: Parts) -> Gaps:
         nan_bits=x.is_nan & y.is_nan & _nans_differ(coarse, x, fine, y),
         nan_and_number=x.is_nan != y.is_nan,
         rounding=level & inexact,
-        out_of_range=out_of_range,
+        out_of_range=numbers & inexact & (rounded == coarse.format.overflow),
     )
 
 

@@ -129,8 +129,8 @@ def _compare(
         advance(name, len(block.a))
     found = tally.statistics()
     # A neighbouring id or count is no rounding error, so integers get no allowance.
-    has_no_distance = found.nan_and_number or found.out_of_range
-    has_allowance = isinstance(a.encoding, Float) and not has_no_distance
+    is_unbounded = found.nan_and_number or found.out_of_range
+    has_allowance = isinstance(a.encoding, Float) and not is_unbounded
     is_within = has_allowance and max_ulp is not None and found.largest_ulp <= max_ulp
     status = SAME if first is None else WITHIN if is_within else DIFFERENT
     return Compared(name, a, b, status, found, first)

@@ -17,7 +17,7 @@ _KINDS = {
     "nan_bits": "only in NaN bits",
     "nan_and_number": "NaN on one side only",
     "rounding": "equal once rounded to the narrower format",
-    "out_of_range": "too large for the narrower format",
+    "out_of_range": "too large for the narrower format, which no --max-ulp allows",
 }
 
 

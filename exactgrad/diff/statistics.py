@@ -76,7 +76,7 @@ class Bucket(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """`differing` is the histogram's elements and the last five counts, which `Gaps` explains."""
+    """`differing` is the histogram's elements and the next four counts, which `Gaps` explains."""
 
     size: int
     differing: int
@@ -128,7 +128,8 @@ class UlpTally:
     def statistics(self) -> Statistics:
         lengths = range(min(self._by_length, default=1), max(self._by_length, default=0) + 1)
         histogram = [Bucket(1 << (n - 1), (1 << n) - 1, self._by_length[n]) for n in lengths]
-        differing, median = self._median.count + self._kinds.total(), self._median.value()
+        differing = self._median.count + self._kinds.total() - self._kinds["out_of_range"]
+        median = self._median.value()
         return Statistics(self._size, differing, median, self._largest, histogram, **self._kinds)
 
     def _add_distances(self, ulps: Integers) -> None:

@@ -34,20 +34,13 @@ def test_every_data_file_is_checked(making):
     assert_refused(exactgrad(*verify, "--data", "other.txt"), "other.txt is not a file that")
 
 
-@pytest.mark.parametrize(
-    "option",
-    [
-        "verify --backend",
-        "verify --script",
-        "verify --model",
-        "verify --steps",
-        "prove --slices",
-        "prove --show",
-    ],
-)
-def test_a_repeated_option_does_not_drop_its_first_value(option):
-    command, flag = option.split()
-    assert_refused(exactgrad(command, flag, "a", flag, "b"), f"{flag} takes one value")
+@pytest.mark.parametrize("dropped", ["--backend cuda", "--script absent.py", "--steps 0:9"])
+def test_a_pass_names_the_values_that_it_dropped(dropped):
+    exactgrad("record", "script.py", "--backend=numpy", "--golden=g.json")
+    last = ["--backend=numpy", "--script=script.py", "--steps=0:3", "--json"]
+    result = exactgrad("verify", "g.json", *dropped.split(), *last)
+    assert json.loads(result.stdout)["ignored_options"] == [dropped]
+    assert f"warning: {dropped} was NOT checked" in result.stderr
 
 
 @pytest.mark.parametrize("name", ["cuda", "bogus", "reference"])
