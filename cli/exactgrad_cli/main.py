@@ -57,7 +57,7 @@ class _LazyGroup(click.Group):
         def run() -> int | None:
             status: int | None = invoke(ctx)
             for option in () if status else ctx.meta.get(IGNORED_KEY, ()):
-                echo(f"warning: {option} was NOT checked, as only the last value counts", err=True)
+                echo(f"warning: {option} was ignored, as only the last value counts", err=True)
             return status
 
         return exit_status(run)

@@ -40,7 +40,7 @@ def test_a_pass_names_the_values_that_it_dropped(dropped):
     last = ["--backend=numpy", "--script=script.py", "--steps=0:3", "--json"]
     result = exactgrad("verify", "g.json", *dropped.split(), *last)
     assert json.loads(result.stdout)["ignored_options"] == [dropped]
-    assert f"warning: {dropped} was NOT checked" in result.stderr
+    assert f"warning: {dropped} was ignored" in result.stderr
 
 
 @pytest.mark.parametrize("name", ["cuda", "bogus", "reference"])

@@ -76,6 +76,7 @@ def test_a_plot_that_cannot_be_written_is_refused_before_the_run(folder, args, c
 
 
 def test_only_a_plot_needs_matplotlib(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert_refused(train("--plot=a.png"), "exactgrad[plot]")
     assert train().exit_code == 0

@@ -128,7 +128,7 @@ def test_the_whole_range_of_float64():
 def test_zeros_and_nans_are_told_apart():
     a = np.array([0, 0x7FC00000, 0x7FC00000, 0x7FC00000, 0x7FC00000, 1], np.uint32)
     b = np.array([1 << 31, 0xFFC00000, 0x7FC00001, 0x7FC00000, 0x7F800000, 0x80000001], np.uint32)
-    assert summary(a, b) == (6, 5, 2, 2, [(2, 3, 1)], 1, 2, 1, 0)
+    assert summary(a, b) == (6, 5, 2, 2, [(2, 3, 1)], 1, 2, 1, 0, 0)
     wide = np.array([0x7FF8 << 48, 0xFFF8 << 48, (0x7FF8 << 48) + 1], np.uint64)
     assert summary(a[1:4], wide, FLOAT32, FLOAT64).nan_bits == 2
 
