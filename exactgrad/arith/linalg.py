@@ -237,7 +237,12 @@ def times_q(be: Backend, q: Reflectors, x: Array, adjoint: bool = False) -> Arra
 
 
 def q_columns(be: Backend, q: Reflectors, count: int) -> Array:
-    return times_q(be, q, identity(be, len(q.packed), q.packed.shape[1], count))
+    """Reflection j leaves the first j rows and columns of the identity as they are."""
+    x = identity(be, len(q.packed), q.packed.shape[1], count)
+    for j in reversed(range(q.taus.shape[1])):
+        rest = _reflected(be, q.packed[:, j + 1 :, j], q.taus[:, j : j + 1], x[:, j:, j:])
+        x = be.put(x, np.s_[:, j:, j:], rest)
+    return x
 
 
 def exponential(be: Backend, a: Array) -> Array:

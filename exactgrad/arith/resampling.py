@@ -16,7 +16,7 @@ from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Scalar, select, sin
 
 _PI = "3.14159265358979323846264338327950288419716939937510582097494"
-_FAR = 2**24  # farther than any pixel
+_FAR = 2**40  # farther than any pixel
 
 
 class Taps(NamedTuple):
@@ -33,7 +33,7 @@ def floor(be: Backend, x: Array) -> Array:
 def as_pixels(whole: Array) -> Indices:
     """Whole numbers as integers. An infinity or a NaN lies outside every image."""
     values = to_host(whole)
-    return np.where(np.abs(values) < _FAR, values, -_FAR).astype(np.int64)
+    return np.where(np.isnan(values), -_FAR, np.clip(values, -_FAR, _FAR)).astype(np.int64)
 
 
 def _stacked(be: Backend, arrays: Sequence[Array]) -> Array:

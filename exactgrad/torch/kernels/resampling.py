@@ -123,6 +123,7 @@ def _sampler(
 ) -> GridSampler:
     fits = x.ndim == grid.ndim == grid.shape[-1] + 2 and len(x) == len(grid)
     require(fits and 0 not in x.shape[2:], "the grid does not fit the images", x, grid)
+    require(x.dtype == grid.dtype, "the images and the grid must both be floats")
     require(mode != 2 or x.ndim == 4, "bicubic sampling needs [N, C, H, W]", x)
     points = grid.reshape(len(grid), prod(grid.shape[1:-1]), grid.shape[-1])
     names = ("bilinear", "nearest", "bicubic")[mode], ("zeros", "border", "reflection")[padding]
