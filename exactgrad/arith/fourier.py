@@ -8,6 +8,9 @@ from exactgrad.backends.arrays import Array, Indices
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Scalar
 
+# Elements transformed at a time, to stay in the cache, and the signals that share their roots.
+_PART, _FEWEST_SIGNALS = 1 << 18, 256
+
 
 class _Complex(NamedTuple):
     re: Array
@@ -28,8 +31,12 @@ def dft(be: Backend, re: Array, im: Array, axis: int, inverse: bool) -> tuple[Ar
         im, re = dft(be, im, re, axis, False)
         return re, im
     front = re.swapaxes(0, axis).shape
-    z = _dft(be, _Complex(*(part.swapaxes(0, axis).reshape(front[0], -1) for part in (re, im))))
-    return z.re.reshape(front).swapaxes(0, axis), z.im.reshape(front).swapaxes(0, axis)
+    re, im = (part.swapaxes(0, axis).reshape(front[0], -1) for part in (re, im))
+    step = max(_PART // len(re), _FEWEST_SIGNALS)
+    blocks = [np.s_[:, first : first + step] for first in range(0, re.shape[1], step)]
+    spectra = [_dft(be, _Complex(re[block], im[block])) for block in blocks]
+    re, im = (be.concat(part, 1).reshape(front) for part in zip(*spectra, strict=True))
+    return re.swapaxes(0, axis), im.swapaxes(0, axis)
 
 
 def _dft(be: Backend, z: _Complex) -> _Complex:

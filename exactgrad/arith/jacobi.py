@@ -101,9 +101,8 @@ def _rotated(x: Scalar, y: Scalar, t: Scalar) -> tuple[Scalar, Scalar]:
     """Rutishauser's form, in which a cosine that rounds to 1 does not lengthen the vectors."""
     secant = sqrt(1 + t * t)
     sine, half = t / secant, t / (1 + secant)
-    return select(t == 0, x, x - sine * (y + half * x)), select(
-        t == 0, y, y + sine * (x - half * y)
-    )
+    new_x, new_y = x - sine * (y + half * x), y + sine * (x - half * y)
+    return select(t == 0, x, new_x), select(t == 0, y, new_y)
 
 
 def _rotated_block(pp: Scalar, qq: Scalar, pq: Scalar, t: Scalar) -> tuple[Scalar, ...]:

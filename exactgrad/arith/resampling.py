@@ -31,7 +31,7 @@ def floor(be: Backend, x: Array) -> Array:
 
 
 def as_pixels(whole: Array) -> Indices:
-    """Whole numbers as integers. An infinity or a NaN lies outside every image."""
+    """Whole numbers as integers. A far one stays on its side, and a NaN lies before any image."""
     values = to_host(whole)
     return np.where(np.isnan(values), -_FAR, np.clip(values, -_FAR, _FAR)).astype(np.int64)
 
@@ -182,10 +182,8 @@ class GridSampler:
         self.axes = [self._axis(points[..., -1 - at], n, aligned) for at, n in enumerate(image)]
         pixels, inside = positions_of((batch, 1, 1)), np.ones((batch, count, 1), bool)
         for n, (taps, _) in zip(image, self.axes, strict=True):
-            own, shape = (
-                taps.pixels[:, :, None],
-                (batch, count, inside.shape[2] * taps.pixels.shape[2]),
-            )
+            own = taps.pixels[:, :, None]
+            shape = (batch, count, inside.shape[2] * own.shape[3])
             pixels = (pixels[..., None] * n + own).reshape(shape)
             inside = (inside[..., None] & (own >= 0) & (own < n)).reshape(shape)
         self.pixels = np.where(inside, pixels, batch * prod(image))

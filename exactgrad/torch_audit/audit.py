@@ -137,6 +137,8 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
             with _without_flushing() as is_flushing:
                 if self._note(place, search, theirs, ours, is_flushing) and sample:
                     search.examine(sample, theirs, ours)
+            if _shown_name(operator) in _MODE_SENSITIVE:
+                self._skip(Kind.NOT_COVERED, operator, "only its watched form is compared")
         return result
 
     def _note(

@@ -129,6 +129,12 @@ def test_what_is_not_covered_is_listed():
     assert audit(source + "    x + x").exit_code == 0
 
 
+def test_a_compared_operation_that_watching_changes_has_its_warning():
+    report = audit_json("torch.linalg.svdvals(torch.eye(2))")
+    assert [x["operation"] for x in report["rows"]] == ["_linalg_svd"]
+    assert "being watched" in report["not_compared"][0]["reason"]
+
+
 @pytest.mark.parametrize(("dtype", "bits"), [("bfloat16", "3F8"), ("float16", "3C0")])
 def test_narrow_results_are_compared_in_their_own_ulp(dtype, bits):
     """PyTorch rounds the number to the narrow type first, and so lands on a tie."""

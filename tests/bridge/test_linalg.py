@@ -129,6 +129,34 @@ def test_a_singular_matrix_gets_pytorchs_info_and_errors():
             linalg.svd(a / 0)
 
 
+def test_a_nan_spares_the_earlier_columns_of_q():
+    a = normal(4, 3)
+    a[2, 1] = torch.nan
+    with exact():
+        ours = linalg.qr(a).Q
+    assert_close(ours, linalg.qr(a).Q, equal_nan=True)
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (0, 3, 3), (2, 0, 0)])
+def test_empty_matrices_give_pytorchs_results(shape):
+    a = torch.zeros(shape)
+    for name in [
+        "qr",
+        "cholesky",
+        "inv",
+        "det",
+        "slogdet",
+        "lu",
+        "eigh",
+        "svd",
+        "pinv",
+        "matrix_exp",
+    ]:
+        with exact():
+            ours = getattr(linalg, name)(a)
+        assert_close(ours, getattr(linalg, name)(a))
+
+
 def test_orthogonal_initialisation():
     with exact():
         weight = torch.nn.init.orthogonal_(torch.empty(5, 8))

@@ -113,6 +113,29 @@ def test_a_long_transform_is_accurate(n):
     assert (ours - true).norm() / true.norm() < 4e-7
 
 
+def test_a_signal_has_the_same_bits_among_many():
+    x = normal(3000, 100)
+    with exact():
+        assert torch.equal(fft.rfft(x)[[0, -1]], fft.rfft(x[[0, -1]]))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_a_far_point_reads_its_own_side_of_the_border(mode):
+    image = torch.tensor([[[[1.0, 2], [3, 4]]]])
+    points = torch.tensor([[[[-1.0, -1], [1, -1], [-1, 1], [1, 1]]]])
+    with exact():
+        for scale in (2.0**30, 2.0**100):
+            read = fn.grid_sample(image, points * scale, mode, "border", False)
+            assert read.flatten().tolist() == [1, 2, 3, 4]
+
+
+def test_resizing_reaches_the_end_of_a_very_long_signal():
+    x = torch.zeros(1, 1, 2**24 + 9)
+    x[..., -1] = 5
+    with exact():
+        assert fn.interpolate(x, 2, mode="linear", align_corners=True).tolist() == [[[0, 5]]]
+
+
 @pytest.mark.parametrize("name", ["hann", "hamming", "blackman", "bartlett"])
 def test_a_window_is_symmetric_and_never_negative(name):
     with exact():

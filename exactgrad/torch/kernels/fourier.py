@@ -53,10 +53,8 @@ def real_to_complex(x: Any, dims: Sequence[int], normalization: int, onesided: b
     last, n = dims[-1], x.shape[dims[-1]]
     re, im = _dft(x, torch.zeros_like(x), last, False)
     _zero_own_mirrors(im, last, n)
-    z: Sequence[Any] = (
-        (re, im) if not onesided else [part.narrow(last, 0, n // 2 + 1) for part in (re, im)]
-    )
-    z, count = _transformed(z, dims[:-1], False), prod(x.shape[dim] for dim in dims)
+    kept = [part.narrow(last, 0, n // 2 + 1 if onesided else n) for part in (re, im)]
+    z, count = _transformed(kept, dims[:-1], False), prod(x.shape[dim] for dim in dims)
     return joined(*(_normalised(part, normalization, count) for part in z))
 
 

@@ -49,9 +49,8 @@ def _single_label(
     require(t.ndim <= 1 and t.size == len(x), "there must be one target for each row", x, t)
     require(is_shaped(weight, x.shape[1]), "there must be one weight for each class", x, weight)
     ids = checked_indices(t.reshape(-1), x.shape[1])
-    return Hinges(be, x, ids[:, None], margin, p == 2), 1 if weight is None else be.take(
-        weight, ids
-    )
+    weights = 1 if weight is None else be.take(weight, ids)
+    return Hinges(be, x, ids[:, None], margin, p == 2), weights
 
 
 @replaces(aten.multi_margin_loss.default)
