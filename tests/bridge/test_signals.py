@@ -30,12 +30,18 @@ def round_trip(x):
     return (x.stft(6, 2, window=window, return_complex=True) * 1j).istft(6, 2, window=window)
 
 
+def power_spectrum(x):
+    window = torch.hann_window(6, dtype=x.dtype)
+    return (x.stft(6, 2, window=window, return_complex=True).abs() ** 2).contiguous()
+
+
 FOURIER = [
     *(case(on_pairs(lambda z: fft.fft(z).contiguous()), normal(2, n, 2)) for n in (1, 4, 5)),
     case(on_pairs(lambda z: fft.ifft2(z, norm="ortho").contiguous()), z),
     case(lambda x: torch.view_as_real(fft.rfft2(x)).contiguous(), normal(2, 5)),
     *(case(on_pairs(partial(fft.irfft, n=n)), z) for n in (4, 5)),
     case(round_trip, normal(8)),
+    case(power_spectrum, torch.cat([normal(5), torch.zeros(7)])),
     *(case(like, normal(), f, n, 0.3) for f in (fft.fftfreq, fft.rfftfreq) for n in (4, 5)),
     *(
         case(like, normal(), window, n, *periodic)
@@ -55,7 +61,9 @@ COMPLEX = [
     case(on_pairs(lambda z: -z.sum(0) + z.mean() + z.cumsum(1).conj_physical()), z),
     case(on_pairs(lambda z: z.exp() + z**3 + z**0 + z.clone().mul_(z)), z),
     case(lambda a, b: torch.view_as_real(torch.complex(a, b)), normal(3), normal(2, 1)),
-    case(lambda a, b: torch.view_as_real(torch.polar(a, b)), uniform(3), normal(3), backward=False),
+    case(lambda a, b: torch.view_as_real(torch.polar(a, b)), uniform(3), normal(3)),
+    case(on_pairs(lambda z: z.sgn() * z.abs() ** 2 + z.angle()), z),
+    case(on_pairs(lambda z: z.abs() / 1e30), z * 1e30),
     case(torch.angle, normal(5)),
 ]
 

@@ -149,6 +149,17 @@ def exp(z: Any) -> Any:
     return joined(size * im.cos(), torch.where(im == 0, im, size * im.sin()))
 
 
+@_on_complex(aten.abs.default)
+def modulus(z: Any) -> Any:
+    return torch.hypot(*parts(z))
+
+
+@_on_complex(aten.sgn.default)
+def direction(z: Any) -> Any:
+    size = modulus(z)
+    return joined(*(torch.where(size == 0, 0, part / size) for part in parts(z)))
+
+
 @rewrites(aten.angle.default, widened=False)
 def angle(z: Any) -> Any:
     re, im = parts(z)

@@ -57,10 +57,14 @@ for label, function in {
     "sums": lambda z: z.sum() + z.sum(0) + z.mean() + z.mean(0) + z.cumsum(0),
     "unfold": lambda z: z.conj_physical().unfold(0, 3, 1),
     "exp": torch.exp,
+    "abs": torch.abs,
+    "sgn": torch.sgn,
+    "angle": torch.angle,
     "pow": lambda z: z**5 + z**-2,
 }.items():
     cases.add(f"complex {label}", on_pairs(function), z)
 cases.add("polar", lambda *a: torch.view_as_real(torch.polar(*a)), z, z, backward=False)
+cases.add("polar and back", lambda *a: torch.view_as_real(torch.polar(*a)), z, z)
 cases.add("complex", lambda *a: torch.view_as_real(torch.complex(*a)), z, z)
 cases.add("angle", torch.angle, z, special=4, backward=False)
 
