@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from exactgrad.backends.numpy import NumpyKernels
+from exactgrad.backends.numpy import NumpyKernels, binary64
 from exactgrad.goldens import bundled
 
 SCRIPTS = Path(__file__).resolve().parents[1] / ".ci" / "platforms"
@@ -43,6 +43,18 @@ def test_a_product_that_is_one_ulp_off_fails(guest, monkeypatch, capsys):
     with np.errstate(all="ignore"):
         assert guest() == 1
     assert f"{GOLDEN} on numpy: " in capsys.readouterr().out
+
+
+def test_a_binary64_sum_that_is_rounded_twice_fails(guest, monkeypatch, capsys):
+    if np.finfo(np.longdouble).nmant != 63:
+        pytest.skip("long double is not the x87's")
+    monkeypatch.setitem(binary64._CALLS, "add", lambda a, b: (np.longdouble(a) + b).astype(float))
+    assert guest() == 1
+    assert "binary64 on numpy: " in capsys.readouterr().out
+
+
+def test_the_reference_gives_the_binary64_digest(guest):
+    assert guest("--backends", "reference") == 0
 
 
 def test_the_same_results_in_other_bytes_fail(guest, monkeypatch, tmp_path, capsys):

@@ -1,6 +1,7 @@
 """Writes the bundled goldens on the Python that runs it, and compares the bytes with the bundle's.
 
-A few quick proofs may follow. All in one process, because an emulated Python cannot start another.
+Then it checks binary64, and a few quick proofs may follow. All in one process, because an emulated
+Python cannot start another.
 """
 
 import argparse
@@ -14,8 +15,10 @@ from fnmatch import fnmatch
 from importlib import import_module
 from pathlib import Path
 
+import binary64_work
 import numpy as np
 
+from exactgrad.backends.numpy.binary64 import rounds_twice
 from exactgrad.backends.selection import available_backends, use_backend
 from exactgrad.goldens import bundled
 from exactgrad.goldens.format import golden_bytes, read_golden
@@ -38,6 +41,7 @@ def facts() -> dict[str, str]:
         "endian": sys.byteorder,
         "python": platform.python_version(),
         "numpy": np.__version__,
+        "float64_roundings": "2" if rounds_twice() else "1",
     }
     if found["machine"].lower() in ("x86_64", "amd64"):
         found["numpy_vector"] = _numpy_x86_level()
@@ -110,6 +114,8 @@ def main(argv: list[str] | None = None) -> int:
             else:
                 same[backend] += 1
             print(f"{time.monotonic() - start:5.1f} s  {item.name} on {backend}", flush=True)
+        if (digest := binary64_work.digest(backend)) != binary64_work.DIGEST:
+            faults.append(f"binary64 on {backend}: {digest}, not {binary64_work.DIGEST}")
 
     if options.prove and not faults:
         certificate = runner.plan(options.prove, [b for b in same if b != "reference"], None)

@@ -91,7 +91,7 @@ PLATFORMS: dict[str, Callable[[Workspace], None]] = {
     "aarch64": aarch64,
     "s390x": partial(emulated, "s390x", "machine=s390x bits=64 endian=big"),
     "ppc64le": partial(emulated, "ppc64le", "machine=ppc64le bits=64 endian=little"),
-    "i386": partial(emulated, "i386", "machine=i686 bits=32"),
+    "i386": partial(emulated, "i386", "machine=i686 bits=32 float64_roundings=2"),
     "armhf": partial(emulated, "armhf", "machine=armv[78]l bits=32"),
     "sse": partial(held_down, "sse", "X86_V2", "Nehalem"),
     "avx2": partial(held_down, "avx2", "X86_V3", "Haswell"),

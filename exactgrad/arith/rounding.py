@@ -1,4 +1,4 @@
-"""Rounding to whole numbers and to narrow formats. The values stay in binary32."""
+"""Rounding to whole numbers and to narrow formats. The values stay in their own format."""
 
 from fractions import Fraction
 from functools import lru_cache
@@ -11,14 +11,12 @@ from exactgrad.softfloat.formats import (
     BFLOAT16,
     BINARY16,
     BINARY32,
-    BINARY64,
     FP8_E4M3,
     FP8_E5M2,
     TF32,
     Format,
 )
 
-_ALL_WHOLE = BINARY32.hidden_bit  # from here on no binary32 number has a fraction
 _TWO = Fraction(2)
 _HEADROOM = _TWO**32
 
@@ -33,10 +31,8 @@ _NARROW_FORMATS: dict[str, tuple[Format, *tuple[str, ...]]] = {
 
 
 def _nearest_whole(size: Scalar) -> Scalar:
-    """Adding a number whose last place is 1 rounds. Binary64's number overshoots in binary32."""
-    wide = (size + BINARY64.hidden_bit) - BINARY64.hidden_bit
-    narrow = select(size < _ALL_WHOLE, (size + _ALL_WHOLE) - _ALL_WHOLE, size)
-    return select(abs(wide - size) <= "0.5", wide, narrow)
+    all_whole = size.format.hidden_bit  # from here on no number has a fraction
+    return select(size < all_whole, (size + all_whole) - all_whole, size)
 
 
 def _signed_like(x: Scalar, size: Scalar) -> Scalar:

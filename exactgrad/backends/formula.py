@@ -1,8 +1,8 @@
 """The language of formulas: straight-line scalar code that every backend can run.
 
 A formula is a plain function of `Scalar`s, such as `lambda g, y: g * (1 - y * y)`. Each operator
-is one binary32 operation, in the order written, and each Python number is rounded to binary32
-once. The reference calls a formula per element; the other backends trace it once.
+is one operation in the backend's format, in the order written, and each Python number is rounded
+to that format once. The reference calls a formula per element; the other backends trace it once.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from fractions import Fraction
 from typing import NoReturn, TypeAlias, TypeVar
 
 from exactgrad.errors import ArgumentTypeError
+from exactgrad.softfloat.formats import BINARY32, Format
 
 Number: TypeAlias = int | float | Fraction | Decimal | str
 Operand: TypeAlias = "Scalar | Number"
@@ -28,6 +29,8 @@ class Scalar:
     """One value inside a formula: a number, or the condition that a comparison gives."""
 
     __slots__ = ()
+
+    format: Format = BINARY32  # for the few constants that depend on it
 
     def apply(self, op: str, *operands: Operand) -> Scalar:
         """Carry out `op` in this scalar's own arithmetic."""

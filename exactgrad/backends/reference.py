@@ -76,19 +76,19 @@ def observe_scalars(
 class SoftScalar(Scalar):
     """A scalar that computes at once, with `softfloat`."""
 
-    __slots__ = ("bits", "fmt")
+    __slots__ = ("bits", "format")
 
     def __init__(self, bits: int, fmt: Format) -> None:
         self.bits = bits
-        self.fmt = fmt
+        self.format = fmt
 
     def apply(self, op: str, *operands: Operand) -> Scalar:
-        fmt = self.fmt
+        fmt = self.format
         return SoftScalar(operations(fmt)[op](*map(self.bits_of, operands)), fmt)
 
     def bits_of(self, operand: Any) -> int:
         is_scalar = type(operand) is SoftScalar
-        return operand.bits if is_scalar else sf.from_number(operand, None, self.fmt)
+        return operand.bits if is_scalar else sf.from_number(operand, None, self.format)
 
 
 def evaluate(formula: Formula, operands: Iterable[int], fmt: Format = BINARY32) -> list[int]:

@@ -244,6 +244,7 @@ class _Rewritten(Scalar):
 
     def __init__(self, value: Any, rewrite: str, factors: Sequence[Any] = ()) -> None:
         self.value, self.rewrite, self.factors = value, rewrite, factors
+        self.format = value.format
 
     def apply(self, op: str, *operands: Operand) -> Scalar:
         plain = [self._plain(x) for x in operands]

@@ -7,6 +7,7 @@ from operator import add
 import numpy as np
 import pytest
 
+from exactgrad.arith import rounding
 from exactgrad.backends import formula as f
 from exactgrad.backends.arrays import canonical_bits
 from exactgrad.backends.numpy import binary64
@@ -100,6 +101,15 @@ def test_the_reference_adds_as_the_contract_says():
 def test_constants_have_all_their_digits(backend):
     be = current_backend().binary64
     assert be.map(lambda x, y: x * "0.1" + y, be.exact(2**40 + 1), 0.3) == (2**40 + 1) * 0.1 + 0.3
+
+
+def test_whole_numbers_are_found_in_all_53_bits(backend):
+    halves = np.array([0.5, 1.5, 2.5, 2**23 + 0.5, 2**51 + 0.5, 2**52, 2**53])
+    x = np.concatenate([halves, np.nextafter(halves, 0), np.nextafter(halves, 1e99), EDGES])
+    pairs = (rounding.nearest, np.rint), (rounding.trunc, np.trunc), (rounding.floor, np.floor)
+    for formula, theirs in pairs:
+        ours = current_backend().binary64.map(formula, np.array([x, -x]))
+        assert bits([ours]) == bits([theirs([x, -x])])
 
 
 def test_cast_rounds_once(backend):

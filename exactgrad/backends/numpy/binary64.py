@@ -82,6 +82,8 @@ class _Values(Scalar):
 
     __slots__ = ("values",)
 
+    format = BINARY64
+
     def __init__(self, values: Array) -> None:
         self.values = values
 
