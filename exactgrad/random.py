@@ -31,7 +31,6 @@ _ROUNDS = 10
 _WORD, _LOW_WORD = np.uint64(32), np.uint64(0xFFFFFFFF)
 # Draws at a time, so that the temporaries stay in the cache.
 _CHUNK = 1 << 14
-_TWO_TO_24 = 1 << 24
 _TWO_PI = "6.283185307179586"
 
 
@@ -46,15 +45,20 @@ def philox(counter: Sequence[Words], key: tuple[int, int]) -> list[Words]:
     return [c0, c1, c2, c3]
 
 
-def _uniform(a: Scalar, low: Scalar, high: Scalar) -> Scalar:
-    y = low + (high - low) * (a / _TWO_TO_24)
+def _fraction(steps: Scalar) -> Scalar:
+    """A draw has as many bits as the format: 24, or 53 for PyTorch's float64."""
+    return steps / (1 << steps.format.precision)
+
+
+def uniform_draw(a: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    y = low + (high - low) * _fraction(a)
     return select(y < high, y, low)  # rounding can reach the excluded end
 
 
-def _normal(a: Scalar, b: Scalar, c: Scalar, mean: Scalar, std: Scalar) -> Scalar:
+def normal_draw(a: Scalar, b: Scalar, c: Scalar, mean: Scalar, std: Scalar) -> Scalar:
     """Box and Muller's transform. The second word refines a small u, and with it the tails."""
-    u = (a + (b + 1) / _TWO_TO_24) / _TWO_TO_24
-    return mean + std * (sqrt(-2 * log(u)) * cos((c / _TWO_TO_24) * _TWO_PI))
+    u = _fraction(a + _fraction(b + 1))
+    return mean + std * (sqrt(-2 * log(u)) * cos(_fraction(c) * _TWO_PI))
 
 
 def _remainders(words: list[Words], span: int) -> NDArray[Any]:
@@ -92,7 +96,7 @@ class Generator:
     def normal(self, shape: ShapeLike = (), mean: Number = 0, std: Number = 1) -> Tensor:
         finite_bits(mean, "the mean")
         non_negative_bits(std, "the standard deviation")
-        return self._sample(_normal, shape, 3, mean, std)
+        return self._sample(normal_draw, shape, 3, mean, std)
 
     def uniform(self, shape: ShapeLike = (), low: Number = 0, high: Number = 1) -> Tensor:
         """From `low` up to, but never, `high`."""
@@ -101,7 +105,7 @@ class Generator:
             raise ArgumentError(f"low must not be above high, as {low} is above {high}")
         if width == INFINITY:
             raise ArgumentError(f"{low} and {high} are too far apart for binary32")
-        return self._sample(_uniform, shape, 1, low, high)
+        return self._sample(uniform_draw, shape, 1, low, high)
 
     def integers(self, low: int, high: int, shape: ShapeLike = ()) -> Indices:
         """An int64 array with values in low … high − 1."""

@@ -1,7 +1,7 @@
 """How the reference recomputes single elements of each primitive; `Kernels` names the arguments."""
 
 from collections.abc import Callable, Sequence
-from functools import cmp_to_key
+from functools import cmp_to_key, partial
 from itertools import groupby
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -9,19 +9,19 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from exactgrad import softfloat as sf
-from exactgrad.backends.arrays import CANONICAL_NAN, Array, Indices, Shape, canonical_bits, to_host
+from exactgrad.backends.arrays import Array, Indices, Shape, canonical_bits, format_of, to_host
 from exactgrad.backends.backend import Backend, Call
 from exactgrad.backends.formula import Formula, select
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.orders import Order, apply
 from exactgrad.backends.reference import ZERO, ReferenceKernels, compare_ranks, evaluate, total
 from exactgrad.backends.spans import Spans
+from exactgrad.softfloat.nan import canonical_nan
 from exactgrad.spotcheck.plan import Sampler
 from exactgrad.spotcheck.report import Coverage
 
 Index: TypeAlias = tuple[int, ...]
 
-_REFERENCE = ReferenceKernels()
 # A longer row, unless it can be checked in blocks, is skipped.
 _LONGEST_ROW = 1 << 18
 
@@ -43,6 +43,8 @@ class _Wrong(NamedTuple):
 class Inspection:
     def __init__(self, backend: Backend, shape: Shape, count: int, sampler: Sampler) -> None:
         self.backend = backend
+        self.format = backend.format
+        self.reference = ReferenceKernels(backend.format)
         self.shape = shape
         self.count = count
         self.sampler = sampler
@@ -65,16 +67,19 @@ class Inspection:
     def compare(
         self, element: Index, got: int, expected: int, output: int = 0, part: str | None = None
     ) -> None:
-        expected = CANONICAL_NAN if sf.is_nan(expected) else expected
+        expected = canonical_nan(self.format) if sf.is_nan(expected, self.format) else expected
         if got != expected:
-            self.wrong.append(_Wrong(element, f"{got:08X}", f"{expected:08X}", output, part))
+            style = f"0{self.format.width // 4}X"
+            self.wrong.append(
+                _Wrong(element, f"{got:{style}}", f"{expected:{style}}", output, part)
+            )
 
 
 def inspect_call(call: Call, count: int, sampler: Sampler) -> Inspection:
     spot = Inspection(call.backend, shape_of(call), count, sampler)
     coverage = spot.coverage
-    # A script may check its gradients in binary64, about which the reference has nothing to say.
-    if getattr(call.backend.zero, "dtype", None) == np.float32:
+    # A script may check its gradients at high precision, where the reference has nothing to say.
+    if getattr(call.backend.zero, "dtype", None) in (np.float32, np.float64):
         _CHECKS[call.primitive](spot, call.result, *call.arguments)
     if not coverage.calls_in_part:
         coverage.calls_skipped = int(coverage.elements > 0 and not coverage.elements_checked)
@@ -106,7 +111,7 @@ def _map(
         spot.coverage.arithmetic_checked += 1
         expected = [ZERO] * len(results)
         if _is_live(spans, element):
-            expected = evaluate(formula, [_bits_at(x, element) for x in operands])
+            expected = evaluate(formula, [_bits_at(x, element) for x in operands], spot.format)
         for output, (result, bits) in enumerate(zip(results, expected, strict=True)):
             spot.check(result, element, bits, output)
 
@@ -131,7 +136,7 @@ def _scan(
             carried = _bits_at(result, (*batch, times[done - 1], channel))
         for t in times[done:stop]:
             inputs = [_bits_at(x, (*batch, t, channel)) for x in operands]
-            carried = evaluate(formula, [carried, *inputs])[0]
+            carried = evaluate(formula, [carried, *inputs], spot.format)[0]
         reached[*batch, channel] = stop, carried
         spot.coverage.arithmetic_checked += stop - done
         spot.check(result, element, carried)
@@ -179,20 +184,20 @@ def _matmul(
 def _max(spot: Inspection, result: Array, x: Array, spans: Spans | None) -> None:
     for element in _chosen_in_rows(spot, x):
         row, live = _row(spot, x, element), _live_in_row(spans, element, x.shape[-1])
-        top = _REFERENCE.max(row if live is None else row[live], None)
+        top = spot.reference.max(row if live is None else row[live], None)
         spot.check(result, element, _bits_at(top, ()))
 
 
 def _argmax(spot: Inspection, result: Indices, x: Array) -> None:
     for element in _chosen_in_rows(spot, x):
         bits = canonical_bits(_row(spot, x, element)).tolist()
-        ranks = list(map(cmp_to_key(compare_ranks), bits))
+        ranks = list(map(cmp_to_key(partial(compare_ranks, fmt=spot.format)), bits))
         spot.check_index(result, element, max(range(len(ranks)), key=ranks.__getitem__))
 
 
 def _argsort(spot: Inspection, result: Indices, x: Array, descending: bool) -> None:
     for row, elements in groupby(_chosen_in_rows(spot, x), lambda element: element[:-1]):
-        order = _REFERENCE.argsort(_row(spot, x, row), descending)
+        order = spot.reference.argsort(_row(spot, x, row), descending)
         for element in elements:
             spot.check_index(result, element, int(order[element[-1]]))
 
@@ -212,7 +217,8 @@ def _scatter_add(spot: Inspection, result: Array, base: Array, ids: Indices, row
             if len(added) <= _LONGEST_ROW:
                 terms = [_bits_at(rows, (t, *column)) for t in added]
                 spot.coverage.arithmetic_checked += len(terms)
-                spot.check(result, element, total(terms, _bits_at(base, element), None))
+                expected = total(terms, _bits_at(base, element), None, spot.format)
+                spot.check(result, element, expected)
 
 
 _CHECKS: dict[str, Callable[..., None]] = {
@@ -242,7 +248,7 @@ class _Terms(NamedTuple):
     def by_reference(self, order: Order) -> int:
         a, b = (None if x is None else self._on_host(x) for x in (self.a, self.b))
         start = None if self.start is None else to_host(self.start)
-        return _bits_at(order.sum(_REFERENCE, a, b, start, None), ())
+        return _bits_at(order.sum(ReferenceKernels(format_of(self.a)), a, b, start, None), ())
 
     def by_backend(self, kernels: Kernels, rows: int = 1) -> Array:
         """Cut into equal rows, each of which is added up one term at a time."""
@@ -254,11 +260,11 @@ class _Terms(NamedTuple):
         bits = canonical_bits(factor)
         if self.live is not None:
             bits[~self.live] = 0
-        return bits.view(np.float32)
+        return bits.view(factor.dtype)
 
     def _in_rows(self, kernels: Kernels, factor: Array, rows: int) -> Array:
         if self.live is not None:
-            live = kernels.adopt(self.live.astype(np.float32))
+            live = kernels.adopt(self.live.astype(factor.dtype))
             factor = apply(kernels, lambda live, x: select(live == 0, 0, x), live, factor)
         return factor.reshape(rows, len(factor) // rows)
 

@@ -110,7 +110,9 @@ class SpotReport:
                 "checked through samples of the backend's partial totals"
             )
         if calls := self.total.calls_skipped:
-            lines.append(f"skipped: {counted(calls, 'call')} with rows too long, or not binary32")
+            lines.append(
+                f"skipped: {counted(calls, 'call')} with rows too long, or at high precision"
+            )
         return [*lines, f"not covered: {_NOT_COVERED}"]
 
     def _findings(self, golden_agrees: bool) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from exactgrad.torch.dtypes import COMPUTED_IN, is_float, promoted, why_not_covered
-from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, aten, complex_kernel
+from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, complex_kernel
 from exactgrad.torch.schemas import (
     Args,
     Kwargs,
@@ -146,8 +146,6 @@ def _by_dtype(kernel: Kernel, named: Kwargs, targets: list[torch.Tensor]) -> Ver
         return _REPLACED
     if (dtype := result_type(kernel, named)) is None:
         return _EXACT
-    if kernel is KERNELS[aten.reciprocal.default] and dtype is torch.float64 not in COMPUTED_IN:
-        return _EXACT  # one IEEE division, which `GradScaler` needs
     if kernel.typed and not is_float(dtype):
         return _REPLACED
     for own in (dtype, *(x.dtype for x in targets if is_float(x.dtype))):

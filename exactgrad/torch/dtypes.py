@@ -26,6 +26,7 @@ COMPUTED_IN = {
     torch.float32: torch.float32,
     torch.bfloat16: torch.float32,
     torch.float16: torch.float32,
+    torch.float64: torch.float64,
 }
 HALF_FORMATS = {torch.bfloat16: BFLOAT16, torch.float16: BINARY16}
 _NUMPY_FLOATS: dict[torch.dtype, np.dtype[Any]] = {
@@ -37,7 +38,7 @@ TORCH_FLOATS = {theirs: dtype for dtype, theirs in _NUMPY_FLOATS.items()}
 
 def backend_for(dtype: torch.dtype) -> Backend:
     """The backend whose arrays have the type `COMPUTED_IN[dtype]`."""
-    return current_backend()
+    return current_backend().binary64 if dtype is torch.float64 else current_backend()
 
 
 def why_not_covered(dtype: torch.dtype) -> str:

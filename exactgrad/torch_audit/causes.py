@@ -73,9 +73,11 @@ class CauseSearch:
             return
         if self._candidates is None:
             is_cheap = sample.is_cropped or self.profile.terms <= _MAX_TERMS
-            found = _variants(name_of(self.operator), self.profile) if is_cheap else ()
+            is_wide = any(x.dtype is torch.float64 for x in ours)
+            found = _variants(name_of(self.operator), self.profile, is_wide) if is_cheap else ()
             self._candidates = [(cause, partial(self._on, be)) for cause, be in found]
-            self._candidates.append(("more than float32's precision inside", self._in_float64))
+            if not is_wide:
+                self._candidates.append(("more than float32's precision inside", self._in_float64))
         left = []
         for candidate in self._candidates:
             with suppress(Exception):  # a variant that cannot run explains nothing
@@ -118,13 +120,14 @@ class CauseSearch:
             lambda x: x.to(wider.get(x.dtype, x.dtype), copy=True),
             (sample.args, sample.kwargs),
         )
-        return outputs(self.operator, args, kwargs, self.operator(*args, **kwargs))
+        results = outputs(self.operator, args, kwargs, self.operator(*args, **kwargs))
+        return [x.float() for x in results if x.is_floating_point()]
 
 
 def _bits(tensors: Sequence[torch.Tensor]) -> Bits:
     """Of all the floats, in one row and with one NaN."""
-    floats = [host_array(x.float()).ravel() for x in tensors if x.is_floating_point()]
-    return canonical_bits(np.concatenate([np.zeros(0, np.float32), *floats]))
+    floats = [host_array(x.double()).ravel() for x in tensors if x.is_floating_point()]
+    return canonical_bits(np.concatenate([np.zeros(0), *floats]))
 
 
 _FUNCTIONS = ("exp", "log", "sin", "cos", "tanh", "erf", "pow", "sqrt")
@@ -181,10 +184,10 @@ _FORMULAS: dict[str, dict[str, Formula]] = {
 }
 
 
-def _variants(name: str, profile: Profile) -> Iterator[tuple[str, Backend]]:
+def _variants(name: str, profile: Profile, is_wide: bool) -> Iterator[tuple[str, Backend]]:
     """With its cause, each arithmetic that can change this kernel's result, the simplest first."""
     with use_backend("numpy"):  # which has nothing to compile
-        plain = current_backend()
+        plain = current_backend().binary64 if is_wide else current_backend()
     rewriting = partial(_Rewriting, plain.kernels, plain.order)
     if profile.can_fuse:
         yield "a fused multiply-add", rewriting("fuse left")

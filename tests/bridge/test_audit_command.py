@@ -116,7 +116,7 @@ def test_a_script_that_breaks_off_gets_its_report(end, ending, statuses):
 def test_what_is_not_covered_is_listed():
     source = """
         x = torch.rand(3, 3)
-        x.double().exp(), torch.linalg.ldl_factor(x), torch.linalg.svdvals(x.cfloat())
+        x.to(torch.float8_e5m2).abs(), torch.linalg.ldl_factor(x), torch.linalg.svdvals(x.cfloat())
         x.to_sparse() * 2
     """
     report = audit_json(source)
@@ -125,7 +125,7 @@ def test_what_is_not_covered_is_listed():
     assert ("rand", "random", "script.py:2") in listed
     assert ("linalg_ldl_factor_ex", "not covered", "script.py:3") in listed
     assert "being watched" in listed["_linalg_svd", "not covered", "script.py:3"]
-    assert "float64" in listed["exp", "not covered", "script.py:3"]
+    assert "float8" in listed["abs", "not covered", "script.py:3"]
     assert audit(source + "    x + x").exit_code == 0
 
 

@@ -27,10 +27,8 @@ REFUSED = {
     "aten.special_bessel_j0.out.*neither replaced": lambda: special.bessel_j0(X, out=X.clone()),
     "aten.special_zeta.*neither replaced": lambda: special.zeta(torch.arange(3), 2),
     "aten._foreach_exp.*aten.exp": lambda: torch._foreach_exp([X.to(torch.float8_e5m2)]),
-    "aten.mul.Tensor.*float64": lambda: X.double() * 2,
-    "aten.add.Tensor.*float64": lambda: X + X.double(),
     "aten.add_.Tensor.*float8": lambda: X.to(torch.float8_e5m2).add_(1),
-    "aten.exp.out.*float64": lambda: torch.exp(X, out=X.double()),
+    "aten.exp.out.*float8": lambda: torch.exp(X, out=X.to(torch.float8_e5m2)),
     "aten.sin.default.*complex": lambda: (X * 1j).sin(),
     "aten.randn.*complex64": lambda: torch.randn(2, dtype=torch.complex64),
     "aten.ones.*runs on mps": lambda: aten.ones([2], device=torch.device("mps")),
@@ -50,21 +48,12 @@ def test_refuses_and_names_the_operation_and_the_line(message):
 
 
 def test_blames_the_users_line_inside_a_module_and_in_the_backward_pass():
-    layer, x = torch.nn.Linear(3, 2).double(), X.clone().requires_grad_()
+    layer, x = torch.nn.Linear(3, 2).to(torch.float8_e5m2), X.clone().requires_grad_()
     y, here = special.zeta(2, x), currentframe().f_lineno
     with exact(), pytest.raises(eg.NotCoveredError, match=f"test_mode.py:{here + 2} "):
-        layer(X.double())
+        layer(X.to(torch.float8_e5m2))
     with exact(), pytest.raises(eg.NotCoveredError, match=f"ZetaBackward1 at .*:{here + 4} "):
         y.backward(X)
-
-
-def test_another_default_dtype_is_refused():
-    torch.set_default_dtype(torch.float64)
-    try:
-        with exact(), pytest.raises(eg.NotCoveredError, match="float64"):
-            torch.arange(3) / 2
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 def test_flush_to_zero_is_refused_in_a_comparison():

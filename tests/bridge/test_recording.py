@@ -165,7 +165,7 @@ def test_a_changed_last_update_is_a_difference():
     [
         (SQUARE + "w.sum().backward()", [], "for a PyTorch script, add --torch"),
         (SCRIPT.replace('print("finished")', ""), ["--torch"], "leave out --torch"),
-        (SQUARE + "w.double().exp().sum().backward()", ["--torch"], "failed at line 3: NotCovered"),
+        (SQUARE + "w.to(torch.float8_e5m2).exp()", ["--torch"], "failed at line 3: NotCovered"),
     ],
 )
 def test_what_cannot_be_recorded_is_refused(source, options, cause):

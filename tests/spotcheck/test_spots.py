@@ -25,7 +25,7 @@ ODD = np.array([[0, -0.0, np.nan, -np.nan], [np.inf, 1e-45, 1, 1], [-0.0, 0, -1,
 
 def floats(be, *shape):
     values = np.random.default_rng([len(shape), *shape]).standard_normal(shape)
-    return be.kernels.adopt(np.asarray(values, np.float32))
+    return be.cast(values)
 
 
 def several_maps(be):

@@ -22,7 +22,7 @@ def spoil(monkeypatch, kernel, when=lambda *arguments: True, kernels=NumpyKernel
 
     def flipped(x):
         x = np.array(x)
-        x.view(np.uint32 if x.dtype == np.float32 else x.dtype)[...] ^= 1
+        x.view(f"u{x.itemsize}")[...] ^= 1
         return x
 
     def faulty(self, *arguments):

@@ -1,4 +1,4 @@
-"""Element-wise kernels. A Python number is rounded to binary32 before it is used."""
+"""Element-wise kernels. A Python number is rounded to the backend's format before it is used."""
 
 from typing import Any
 

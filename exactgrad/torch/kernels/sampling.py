@@ -2,9 +2,10 @@
 
 Each call takes one integer from PyTorch's generator as the seed of its own draws. All state thus
 stays where `manual_seed`, `get_rng_state`, `fork_rng` and activation checkpointing expect it.
-A narrow tensor gets the float32 draws, rounded.
+A narrow tensor gets the float32 draws, rounded; a float64 one the same formulas, of 53 bits.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,17 +16,23 @@ from torch import Tensor
 
 from exactgrad.arith.activations import dropout
 from exactgrad.backends.arrays import Array, Shape, to_host
+from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Scalar, log
-from exactgrad.backends.selection import current_backend
+from exactgrad.backends.selection import current_numerics
 from exactgrad.errors import ArgumentError, NotCoveredError
-from exactgrad.random import Generator
+from exactgrad.random import Generator, normal_draw, uniform_draw
 from exactgrad.tensors import array_of
 from exactgrad.torch.arrays import as_argument, as_tensor, overwrite
-from exactgrad.torch.dtypes import COMPUTED_IN, HALF_FORMATS, converted, values_of, why_not_covered
+from exactgrad.torch.dtypes import (
+    COMPUTED_IN,
+    HALF_FORMATS,
+    backend_for,
+    converted,
+    values_of,
+    why_not_covered,
+)
 from exactgrad.torch.kernels.table import aten, draws
 from exactgrad.torch.memory import check_own_overlap
-
-_STEPS = 1 << 23
 
 
 def source_of(generator: Any) -> Generator:
@@ -34,7 +41,7 @@ def source_of(generator: Any) -> Generator:
 
 
 def _float_shape(x: Tensor) -> Shape:
-    if COMPUTED_IN.get(x.dtype) is not torch.float32:
+    if x.dtype not in COMPUTED_IN:
         raise NotCoveredError(why_not_covered(x.dtype))
     return tuple(x.shape)
 
@@ -45,10 +52,28 @@ def filled(x: Tensor, values: Array) -> Tensor:
     return x
 
 
+def _uniforms(source: Generator, shape: Shape, dtype: Any, low: float, high: float) -> Array:
+    be = backend_for(dtype)
+    if dtype is not torch.float64:
+        return array_of(source.uniform(shape, low, high), be)
+    if not 0 <= high - low < math.inf:
+        raise ArgumentError(f"{low} to {high} is no finite range")
+    return be.map(uniform_draw, be.exact(source.integers(0, 1 << 53, shape)), low, high)
+
+
+def _normals(source: Generator, shape: Shape, dtype: Any, mean: float, std: float) -> Array:
+    be = backend_for(dtype)
+    if dtype is not torch.float64:
+        return array_of(source.normal(shape, mean, std), be)
+    if not (math.isfinite(mean) and 0 <= std < math.inf):
+        raise ArgumentError(f"no normal distribution has the mean {mean} and the deviation {std}")
+    steps = be.exact(source.integers(0, 1 << 53, (math.prod(shape), 3)))
+    return be.map(normal_draw, *steps.T, mean, std).reshape(shape)
+
+
 @draws(aten.uniform_.default)
 def uniform_(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None) -> Tensor:
-    sample = source_of(generator).uniform(_float_shape(x), low, high)
-    filled(x, array_of(sample, current_backend()))
+    filled(x, _uniforms(source_of(generator), _float_shape(x), x.dtype, low, high))
     if x.dtype in HALF_FORMATS:  # this rounding too can reach the excluded end
         first, end = converted(torch.tensor([low, high], dtype=torch.float32), x.dtype)
         x.masked_fill_(x == end, first)
@@ -57,8 +82,7 @@ def uniform_(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = Non
 
 @draws(aten.normal_.default)
 def normal_(x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
-    sample = source_of(generator).normal(_float_shape(x), mean, std)
-    return filled(x, array_of(sample, current_backend()))
+    return filled(x, _normals(source_of(generator), _float_shape(x), x.dtype, mean, std))
 
 
 @draws(aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor)
@@ -66,30 +90,38 @@ def normal(mean: Any, std: Any = 1, *, generator: Any = None) -> Tensor:
     shapes = [_float_shape(x) for x in (mean, std) if isinstance(x, Tensor)]
     if not torch.as_tensor(std >= 0).all():
         raise ArgumentError("a standard deviation must be at least 0")
-    be, z = current_backend(), source_of(generator).normal(np.broadcast_shapes(*shapes))
-    y = be.map(
-        lambda mean, std, z: mean + std * z, *as_argument(be, (mean, std), []), array_of(z, be)
-    )
-    return as_tensor(y, [], dtype=(mean if isinstance(mean, Tensor) else std).dtype)
+    dtype = (mean if isinstance(mean, Tensor) else std).dtype
+    be = backend_for(dtype)
+    z = _normals(source_of(generator), np.broadcast_shapes(*shapes), dtype, 0, 1)
+    y = be.map(lambda mean, std, z: mean + std * z, *as_argument(be, (mean, std), []), z)
+    return as_tensor(y, [], dtype=dtype)
+
+
+def _steps(x: Tensor, generator: Any) -> tuple[Backend, Array]:
+    """For each element an integer below 2²³, or in float64 below 2⁵²."""
+    be, source = backend_for(x.dtype), source_of(generator)
+    return be, be.exact(source.integers(0, be.format.hidden_bit, _float_shape(x)))
 
 
 def _waiting_time(k: Scalar) -> Scalar:
-    return -log((k + "0.5") / _STEPS)
+    return -log((k + "0.5") / k.format.hidden_bit)
 
 
 @draws(aten.exponential_.default)
 def exponential_(x: Tensor, rate: float = 1, *, generator: Any = None) -> Tensor:
     if not rate > 0:
         raise ArgumentError(f"the rate must be above 0, not {rate}")
-    be, k = current_backend(), source_of(generator).integers(0, _STEPS, _float_shape(x))
-    return filled(x, be.map(lambda k, rate: _waiting_time(k) / rate, be.exact(k), rate))
+    be, k = _steps(x, generator)
+    return filled(x, be.map(lambda k, rate: _waiting_time(k) / rate, k, rate))
 
 
 @draws(aten.bernoulli_.float, aten.bernoulli_.Tensor)
 def bernoulli_(x: Tensor, p: Any = 0.5, *, generator: Any = None) -> Tensor:
     if not torch.as_tensor((p >= 0) & (p <= 1)).all():
         raise ArgumentError("a probability must be between 0 and 1")
-    u = uniform_(x.new_empty(x.shape, dtype=torch.float32), generator=generator)
+    is_wide = isinstance(p, Tensor) and p.dtype is torch.float64 and current_numerics() > 1
+    dtype = torch.float64 if is_wide else torch.float32
+    u = uniform_(x.new_empty(x.shape, dtype=dtype), generator=generator)
     check_own_overlap(x)
     return x.copy_(u < p)
 
@@ -105,7 +137,7 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
     if train is False:
         return x.clone(), kept
     _float_shape(x)
-    be, scale = current_backend(), 0 if p == 1 else 1 / (1 - p)
+    be, scale = backend_for(x.dtype), 0 if p == 1 else 1 / (1 - p)
     values, mask = as_argument(be, (x, bernoulli_(kept, 1 - p).float()), [])
     return filled(torch.empty_like(x), be.map(dropout, values, mask, scale)), kept
 
@@ -142,7 +174,7 @@ def randperm(n: int, *, generator: Any = None, **options: Any) -> Tensor:
 def multinomial(
     weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None
 ) -> Tensor:
-    shape, be = _float_shape(weights), current_backend()
+    shape = _float_shape(weights)
     is_sound = weights.isfinite().all() and (weights >= 0).all() and (weights > 0).any(-1).all()
     if len(shape) not in (1, 2) or not is_sound or count < 1:
         raise ArgumentError("multinomial needs rows of finite weights, at least 0 and not all 0")
@@ -150,15 +182,18 @@ def multinomial(
         return as_tensor(_with_replacement(values_of(weights), count, source_of(generator)), [])
     if count > shape[-1]:
         raise ArgumentError(f"cannot draw {count} of {shape[-1]} without replacement")
-    k = be.exact(source_of(generator).integers(0, _STEPS, shape))
+    be, k = _steps(weights, generator)
     speeds = be.map(lambda w, k: w / _waiting_time(k), as_argument(be, weights, []), k)
     winners = be.argmax(speeds)[..., None] if count == 1 else be.argsort(speeds, descending=True)
     return as_tensor(to_host(winners)[..., :count], [])
 
 
 def _with_replacement(weights: Array, count: int, source: Generator) -> Array:
-    totals = np.add.accumulate(np.atleast_2d(weights).astype(np.float64), axis=-1)
-    shares = source.integers(0, 1 << 32, (len(totals), count)) / (1 << 32)
+    wide, steps = np.atleast_2d(weights).astype(np.float64), 1 << 32
+    if weights.dtype == np.float64:  # whose totals could leave the range
+        wide, steps = wide / wide.max(axis=-1, keepdims=True), 1 << 53
+    totals = np.add.accumulate(wide, axis=-1)
+    shares = source.integers(0, steps, (len(totals), count)) / steps
     rows = zip(totals, shares, strict=True)
     picks = [np.searchsorted(row, share * row[-1], side="right") for row, share in rows]
     return np.array(picks, np.int64).reshape(*weights.shape[:-1], count)

@@ -119,7 +119,7 @@ def _leaves(value):
 
 
 def _encoded(values):
-    """Types, shapes and bits, with one pattern for every NaN of float32."""
+    """Types, shapes and bits, with one pattern for every NaN of float32 and float64."""
     parts = []
     for x in values:
         if not isinstance(x, torch.Tensor):
@@ -131,6 +131,8 @@ def _encoded(values):
         if x.dtype is torch.float32:
             bits = array.view(np.uint32)
             array = np.where(bits & (_SIGN - 1) > _INF, _NAN, bits)
+        elif x.dtype is torch.float64:
+            array = np.where(np.isnan(array), np.nan, array).view(np.int64)
         parts += [f"{x.dtype}{list(x.shape)}".encode(), array.astype("<i8").tobytes()]
     return b"".join(parts)
 
