@@ -224,3 +224,19 @@ def test_causes(call, operator, kernel, text, evidence):
         cause = audit_json(f"x, y = torch.randn(2, 80, 64)\n{call}")["first"]["cause"]
     assert text in cause["text"]
     assert cause["evidence"] == evidence
+
+
+@pytest.mark.parametrize(
+    ("call", "operator", "kernel", "text"),
+    [
+        ("x / y", aten.div.Tensor, lambda x, y: x * (1 / y), "reciprocal"),
+        ("x.sum(1)", aten.sum.dim_IntList, pairwise_sum, "order pairwise"),
+        ("x * y", aten.mul.Tensor, lambda x, y: (x * y).nextafter(x * 0), "perhaps"),
+    ],
+)
+def test_float64_is_compared_and_explained_in_its_own_ulp(call, operator, kernel, text):
+    with Kernel(operator, kernel):
+        report = audit_json(f"x, y = torch.randn(2, 80, 16, dtype=torch.float64)\n{call}")
+    assert text in report["first"]["cause"]["text"]
+    assert len(report["first"]["pytorch_bits"]) == 16
+    assert call == "x.sum(1)" or report["rows"][0]["largest_ulp"] == 1

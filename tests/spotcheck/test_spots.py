@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from exactgrad.backends.numpy.binary64 import Binary64Kernels
 from exactgrad.backends.selection import current_backend, use_backend
 from exactgrad.backends.spans import Spans, causal_rows
 from exactgrad.goldens.runs import Computed, run_of
@@ -30,7 +31,7 @@ def floats(be, *shape):
 
 def several_maps(be):
     be.map(lambda a, b, c: (a * b + c, a / b), floats(be, 2, 3, 1), floats(be, 4), 0.1, spans=MASK)
-    be.map(lambda x: x - x, be.kernels.adopt(ODD))
+    be.map(lambda x: x - x, be.cast(ODD))
     be.map(lambda x: x + 1, floats(be))
 
 
@@ -41,7 +42,7 @@ def several_scans(be):
 
 def several_sums(be):
     be.sum(floats(be, 2, 3, 4), floats(be, 3), MASK)
-    be.sum(be.kernels.adopt(ODD), spans=MASK)
+    be.sum(be.cast(ODD), spans=MASK)
     be.sum(floats(be, 300), floats(be))
     be.sum(floats(be, 2, 0))
 
@@ -49,11 +50,11 @@ def several_sums(be):
 def several_products(be):
     be.matmul(floats(be, 2, 1, 3, 8), floats(be, 2, 8, 5), floats(be, 5), MASK, BAND)
     be.matmul(floats(be, 1, 300), floats(be, 300, 1))
-    be.matmul(floats(be, 3, 4), be.kernels.adopt(ODD.T), terms=MASK)
+    be.matmul(floats(be, 3, 4), be.cast(ODD.T), terms=MASK)
 
 
 def several_maxima(be):
-    be.max(be.kernels.adopt(ODD), MASK)
+    be.max(be.cast(ODD), MASK)
     be.max(floats(be, 2, 3, 5), BAND)
 
 
@@ -64,8 +65,8 @@ CALLS = {
     "dot": lambda be: be.dot(floats(be, 2, 3, 5), floats(be, 5), floats(be, 2, 1), BAND),
     "matmul": several_products,
     "max": several_maxima,
-    "argmax": lambda be: be.argmax(be.kernels.adopt(ODD)),
-    "argsort": lambda be: [be.argsort(be.kernels.adopt(ODD), down) for down in (False, True)],
+    "argmax": lambda be: be.argmax(be.cast(ODD)),
+    "argsort": lambda be: [be.argsort(be.cast(ODD), down) for down in (False, True)],
     "scatter_add": lambda be: be.scatter_add(
         floats(be, 5, 2, 2), np.array([3, 0, 3, 3]), floats(be, 4, 2, 2)
     ),
@@ -97,6 +98,17 @@ def test_one_element_a_call_catches_a_faulty_kernel(numpy_backend, monkeypatch, 
     got, expected = (int(text.removeprefix("index "), base) for text in (first.got, first.expected))
     assert got ^ expected == 1
     assert first.output == (primitive == "map")
+
+
+@pytest.mark.parametrize("primitive", CALLS)
+def test_binary64_is_checked_to_its_last_bit(numpy_backend, monkeypatch, primitive):
+    def compute(be):
+        CALLS[primitive](be.binary64)
+
+    assert spot_checked(compute, count=20).mismatches == []
+    spoil(monkeypatch, "sum" if primitive == "dot" else primitive, kernels=Binary64Kernels)
+    first = spot_checked(compute, count=1).mismatches[0]
+    assert primitive.startswith("arg") or len(first.got) == len(first.expected) == 16
 
 
 @pytest.mark.parametrize("order", FOREIGN_ORDERS)

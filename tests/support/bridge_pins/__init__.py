@@ -20,6 +20,7 @@ from support.bridge_pins import (
     reductions,
     sampling,
     signals,
+    wide,
 )
 from support.bridge_pins.case import digests
 
@@ -39,6 +40,7 @@ _ALL = [
         reductions,
         sampling,
         signals,
+        wide,
     )
     for case in family.cases
 ]
