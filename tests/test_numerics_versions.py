@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import exactgrad as eg
+from exactgrad.arith.reductions import variances_and_means
+from exactgrad.backends.arrays import to_host
 from exactgrad.backends.backend import Backend, observe_calls
 from exactgrad.backends.orders import find_order
 from exactgrad.backends.precise import PreciseKernels
@@ -104,6 +106,13 @@ def test_a_lesson_lists_the_same_roundings_under_both_versions(backend):
 def test_the_binary64_twin_keeps_the_version():
     with eg.use_numerics(1):
         assert current_backend().binary64.numerics == 1
+
+
+def test_the_careful_formulas_hold_in_binary64(backend):
+    be = current_backend().binary64
+    rows = be.cast(np.array([[1e200, 2e200, 3e200], [1e-200, 2e-200, 3e-200], [0.1] * 3]))
+    deviations, _ = variances_and_means(be, rows, 1, root=True)
+    assert to_host(deviations).tolist() == pytest.approx([1e200, 1e-200, 0], rel=2**-51, abs=0)
 
 
 def test_the_careful_formulas_hold_at_high_precision():

@@ -1,5 +1,6 @@
 """The golden's bytes do not depend on who computed the batches."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -64,6 +65,22 @@ def test_a_model_is_tuned_and_checked_by_workers_that_never_see_its_file(process
     given = ["--data=text.txt", "--model=base.safetensors"]
     (result,) = processes.report("verify", "run.json", *given, join)["results"]
     assert [credit["last_step"] for credit in result["workers"]] == [1, 2, 3]
+
+
+def test_workers_compute_under_the_numerics_version_of_the_command(processes, mixed):
+    model = tiny_model(tie_word_embeddings=False)
+    table = next(iter(model.parameters()))
+    table.copy_(table.detach() * 1e25)  # its squares overflow, so the versions differ
+    eg.models.save(model, "base.safetensors")
+    tune = ["train", "text.txt", "--from=base.safetensors", "--steps=2", "--micro-batches=2"]
+    tune, join = [*tune, "--sample=0"], f"--scheduler={mixed}"
+    newest = json.loads(golden_alone(*tune))
+    with eg.use_numerics(1):
+        train_alike(processes, tune, join, EXACTGRAD_NUMERICS="1")
+    assert json.loads(Path("run.json").read_bytes())["results"] != newest["results"]
+    given = ["--data=text.txt", "--model=base.safetensors"]
+    (result,) = processes.report("verify", "run.json", *given, join)["results"]
+    assert result["status"] == "same"
 
 
 def test_a_run_that_is_interrupted_on_one_cluster_is_resumed_on_another(processes, mixed):

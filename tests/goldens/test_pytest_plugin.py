@@ -65,6 +65,15 @@ def test_the_fixture_writes_only_when_asked_and_then_checks(tmp_path):
     assert files[0].read_bytes() == before
 
 
+def test_a_golden_is_checked_under_its_numerics_version(tmp_path, monkeypatch):
+    hard, golden = "eg.rmsnorm([1e20, 2e20])", tmp_path / "goldens/test_model/test_edited.json"
+    monkeypatch.setenv("EXACTGRAD_NUMERICS", "1")
+    assert "1 passed" in run_pytest(tmp_path, hard, "-k", "edited", "--regen-goldens")
+    assert json.loads(golden.read_bytes())["results"][0]["loss"] == "0.0"
+    monkeypatch.setenv("EXACTGRAD_NUMERICS", "2")
+    assert "1 passed" in run_pytest(tmp_path, hard, "-k", "edited")
+
+
 def test_the_plugin_is_installed_and_light(pytestconfig):
     assert pytestconfig.pluginmanager.has_plugin("exactgrad")
     program = "import sys, exactgrad.goldens.pytest_plugin; sys.exit('numpy' in sys.modules)"
