@@ -20,7 +20,8 @@ def row_scales(x: torch.Tensor, shape: Sequence[int], eps: float | None) -> torc
     x = _widened(x.detach())
     sizes = torch.linalg.vector_norm(x, 2, _axes(shape), keepdim=True) / sqrt(prod(shape))
     (low, high), least = _PLAIN_RANGES[x.dtype], sqrt(abs(_eps(x, eps)))
-    if sizes.max().item() <= high and (least >= low or sizes.min().item() >= low):
+    every = torch.func.debug_unwrap(sizes)  # under `vmap`, those of all samples
+    if every.max().item() <= high and (least >= low or every.min().item() >= low):
         return None
     sizes = sizes.clamp(least, torch.finfo(x.dtype).max / 4)
     is_hard = (sizes > high) | ((sizes < low) & (sizes > 0))

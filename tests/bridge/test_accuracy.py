@@ -119,6 +119,15 @@ def test_rms_norm_is_in_range_where_its_squares_are_not(mode, dtype):
         assert norm(rows).tolist() == norm(x).tolist() * 4
 
 
+@pytest.mark.parametrize("size", [1, 2.0**70])
+def test_rms_norm_has_per_sample_gradients(size):
+    x = torch.tensor([[1.0, 2.0], [size, 2 * size]])
+    with exact():
+        slopes = torch.vmap(torch.func.grad(lambda x: F.rms_norm(x, [2], eps=0).sum()))(x)
+    assert slopes[0].all()
+    assert torch.equal(slopes[0], slopes[1] * size)
+
+
 def test_rms_norm_outside_the_bridge_is_pytorchs_own():
     x = torch.tensor([1e20, 2e20])
     assert torch.equal(F.rms_norm(x, [2], eps=0), x * x.pow(2).mean().rsqrt())
