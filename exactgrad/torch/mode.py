@@ -22,6 +22,7 @@ from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
 from exactgrad.scopes import setting
 from exactgrad.torch.coverage import COMPOSITE, Kind, classify
 from exactgrad.torch.kernels.table import Operator, aten
+from exactgrad.torch.libraries import library_line
 from exactgrad.torch.passthrough import pass_on
 from exactgrad.torch.replacement import run_foreach, run_replacement
 from exactgrad.torch.rms_norm import row_scales, scaled_rms_norm
@@ -203,7 +204,8 @@ def _with_copies(operator: Operator, args: Args, kwargs: Kwargs) -> tuple[Args, 
 
 def _refusal(operator: Operator, reason: str) -> NotCoveredError:
     node, line = torch._C._current_autograd_node(), user_line()
-    place = (f" in {node.name()}" if node else "") + (f" at {line}" if line else "")
+    parts = {"in": node and node.name(), "at": line, "via": library_line(line)}
+    place = "".join(f" {word} {part}" for word, part in parts.items() if part)
     return NotCoveredError(f"{operator}{place} cannot be exact: {reason}")
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.utils._pytree import tree_map_only
 
 from exactgrad.backends import fpstate
@@ -30,15 +30,26 @@ _EMPTY = frozenset(
 )
 # These write one value, so it does not matter which thread is last.
 _FILLING = frozenset({"fill", "zero", "masked_fill", "index_fill"})
+# These share even a few hundred elements between threads.
+_SEARCHING = frozenset({"searchsorted", "bucketize"})
+# The names under which operands are promoted to a common type.
+_PROMOTED = frozenset(
+    {"self", "other", "element", "elements", "test_element", "test_elements"}
+    | {"sorted_sequence", "boundaries"}
+)
 
 
 def pass_on(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     if _keeps_values(operator):
         if plain_name(operator) in ("resize", "resize_as") and args[0].is_cpu:
             return _resize(operator, args, kwargs)
+        if plain_name(operator) == "set" and args[1:] and isinstance(args[1], UntypedStorage):
+            held = args[1].nbytes()  # which grows if the tensor needs more
+            memory.clear(result := operator(*args, **kwargs), held)
+            return result
         return operator(*args, **kwargs)
     name, tensors = plain_name(operator), list(tensors_in((*args, *kwargs.values())))
-    if problem := fpstate.fault() or _fault_for_large(tensors):  # which reaches comparisons too
+    if problem := fpstate.fault() or _fault_for_large(name, tensors):  # comparisons feel it too
         raise FloatingPointStateError(f"{operator} cannot be exact: {problem}")
     if any(x.is_meta for x in tensors) or str(kwargs.get("device")) == "meta":
         return operator(*args, **kwargs)
@@ -80,9 +91,10 @@ def _resize(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
-def _fault_for_large(tensors: list[Tensor]) -> str | None:
+def _fault_for_large(name: str, tensors: list[Tensor]) -> str | None:
     """Operands that broadcast can make a large loop, so their sizes are multiplied."""
-    return fault_in_threads() if math.prod([x.numel() for x in tensors]) >= GRAIN else None
+    is_shared = name in _SEARCHING or math.prod([x.numel() for x in tensors]) >= GRAIN
+    return fault_in_threads() if is_shared else None
 
 
 def _to_copy(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
@@ -187,7 +199,7 @@ def _number(value: Any, dtype: torch.dtype) -> Any:
 
 def _promote(named: _Named) -> None:
     """Widening is exact, so only a narrow common type matters."""
-    names = named.keys() & {"self", "other", "tensors", "elements", "test_elements"}
+    names = named.keys() & _PROMOTED
     operands = list(tensors_in(map(named.get, names)))
     dtypes = {x.dtype for x in operands}
     if any(map(is_narrow, dtypes)) and is_narrow(dtype := promoted(operands)):
@@ -274,7 +286,8 @@ _GUARDS: dict[str, Callable[[_Named], None]] = {
         "select_scatter slice_scatter diagonal_scatter",
         _assign_number: "masked_fill index_fill scatter",
         _scatter_view: "as_strided_scatter",
-        _promote: "eq ne lt le gt ge equal isin where logical_and logical_or logical_xor",
+        _promote: "eq ne lt le gt ge equal isin where logical_and logical_or logical_xor "
+        "searchsorted bucketize",
         _join: "cat stack _stack block_diag",
         _copy_sign: "copysign",
         _index_copy: "index_copy",

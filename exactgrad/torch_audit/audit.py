@@ -16,10 +16,11 @@ from exactgrad.diff.encodings import encoding_of
 from exactgrad.goldens.scripts import ScriptError, script_run
 from exactgrad.io.files import PathLike
 from exactgrad.torch.coverage import UNKNOWN, Kind, classify, made_unknown_floats
+from exactgrad.torch.dtypes import COMPUTED_IN, is_float, why_not_covered
 from exactgrad.torch.kernels.table import Operator
 from exactgrad.torch.mode import compute, outputs, run_composite, user_line
 from exactgrad.torch.places import Place, Places
-from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of
+from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of, tensors_in
 from exactgrad.torch_audit.causes import CauseSearch, aliased, host_array, sample_of
 from exactgrad.torch_audit.deviation import Deviation
 from exactgrad.torch_audit.findings import Findings, FirstDifference, Row, Site, Skipped
@@ -189,6 +190,10 @@ def _classify(operator: Operator, types: Any, args: Args, kwargs: Kwargs) -> tup
     if any(kind is not torch.Tensor for kind in types):
         return Kind.NOT_COVERED, "a subclass of Tensor handles it"
     kind, reason = classify(operator, args, kwargs)
+    if kind is Kind.RANDOM:
+        for dtype in (kwargs.get("dtype"), *(x.dtype for x in tensors_in(args))):
+            if is_float(dtype) and dtype not in COMPUTED_IN:
+                return Kind.NOT_COVERED, why_not_covered(dtype)
     # Running it a second time would take draws from the script.
     may_draw = kind is Kind.REPLACED and torch.Tag.nondeterministic_seeded in operator.tags
     if may_draw and by_name(operator, args, kwargs).get("dropout_p", 1):

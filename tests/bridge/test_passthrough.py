@@ -169,6 +169,9 @@ _ROUNDINGS = {
     "where": lambda x, v: torch.where(x != 0, x, v),
     "where a tensor": lambda x, v: torch.where(x != 0, x, _wide(v)),
     "cat": lambda x, v: torch.cat([_wide([v] * len(x))], out=x),
+    "isin": lambda x, v: x.fill_(v) * torch.isin(x, v) * torch.isin(v, x[:2]),
+    "bucketize": lambda x, v: x.fill_(v) * (torch.bucketize(v, x, right=True) == len(x)),
+    "searchsorted": lambda x, v: x.fill_(v) * (torch.searchsorted(x, _wide(v)) == 0),
     "eq": lambda x, v: x.fill_(v) * (x == v) * (x == _wide(v)),
 }
 
@@ -236,6 +239,7 @@ def test_integers_summed_into_a_float_are_added_in_our_order():
         lambda: torch.ones(1).new_empty(500),
         lambda: torch.empty_strided((250,), (2,)).as_strided((499,), (1,)),
         lambda: torch.zeros(1).resize_(500),
+        lambda: torch.zeros(0).set_(torch.zeros(1).untyped_storage(), 0, (500,)),
         lambda: torch.zeros(1).resize_as_(torch.ones(500)),
     ],
 )
@@ -273,6 +277,8 @@ def test_threads_that_pytorch_started_in_another_mode_are_refused(mode):
             tiny.gt(0)
         with exact(), pytest.raises(eg.FloatingPointStateError, match="PyTorch's threads"):
             tiny.gt(0)
+        with exact(), pytest.raises(eg.FloatingPointStateError, match="PyTorch's threads"):
+            torch.bucketize(tiny[:500], tiny[:1])
 
     before = torch.get_num_threads()
     try:
