@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 # with one of these: importing it would replace the function.
 _MODULES = {
     "Comparison": "identities",
-    "GradCheck": "gradient_check",
+    "GradCheck": "verdicts",
     "Rounding": "rounding",
     "Roundings": "rounding",
     "Tape": "pictures",
@@ -27,11 +27,12 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from exactgrad.teach.gradient_check import GradCheck, gradcheck
+    from exactgrad.teach.gradient_check import gradcheck
     from exactgrad.teach.identities import Comparison, compare
     from exactgrad.teach.pictures import Tape
     from exactgrad.teach.rounding import Rounding, Roundings
     from exactgrad.teach.rounding_log import roundings
+    from exactgrad.teach.verdicts import GradCheck
 else:
 
     def __getattr__(name: str) -> Any:

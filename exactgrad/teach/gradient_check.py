@@ -1,143 +1,92 @@
-"""`gradcheck`: the tape against numerical differentiation at high precision."""
+"""`gradcheck`: a gradient against numerical differentiation, and the check of the tape's own."""
 
+import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from math import inf, isfinite, isnan, prod
+from math import inf, isfinite
 from random import Random
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from exactgrad import softfloat as sf
-from exactgrad.backends.arrays import Floats, Shape, canonical_bits, round_to_binary32
+from exactgrad.backends.arrays import Floats, Shape, canonical_bits
 from exactgrad.backends.precise import MAX_WORK, PreciseKernels
 from exactgrad.backends.precise.reals import TWO, ZERO, Real, from_bits, mp, ulp
 from exactgrad.backends.selection import current_backend
-from exactgrad.errors import ArgumentError
+from exactgrad.errors import ArgumentError, ArgumentTypeError
 from exactgrad.tape import Node
-from exactgrad.teach.slopes import STEP, Function, Point, Slopes, agree, all_agree
+from exactgrad.teach.array_check import check_arrays, check_autograd
+from exactgrad.teach.array_functions import is_pytorch, is_type_error, quietly
+from exactgrad.teach.claims import with_autograd, with_gradient
+from exactgrad.teach.mistakes import Evidence, Mistake, mistake_in
+from exactgrad.teach.slopes import STEP, Function, Point, Slopes, agree, all_agree, seeds_for
 from exactgrad.teach.user_functions import MAX_ELEMENTS, MAX_REACH, in_binary32, parameter_names
+from exactgrad.teach.verdicts import (
+    Element,
+    GradCheck,
+    Verdict,
+    holds_own_gradient,
+    several_outputs,
+    worst_of,
+)
 from exactgrad.tensors import Tensor, node_of
-
-Verdict: TypeAlias = Literal["right", "kink", "jump", "undefined", "wrong"]
-
-# From best to worst.
-_HEADLINES: dict[Verdict, str] = {
-    "right": "RIGHT: the backward rules give the derivative",
-    "kink": "RIGHT, AT A KINK: the backward rules give the derivative on either side",
-    "jump": "RIGHT, AT A JUMP: no backward rule is at fault, but the function is not continuous",
-    "undefined": "UNDEFINED: there is no gradient to check at this point",
-    "wrong": "WRONG: the backward rules do not give the derivative",
-}
-_SHOWN = 6
-_COUNTLESS_ULP = 10**12
 
 # Far enough to break every tie by more than a step, and too near to meet another kink.
 _ASIDE = TWO**-200
 _STEEP = TWO**128
 _BINARY32_ROUNDING = TWO**-24
 _NUDGED_RUNS = 4
-
-
-def _decimal(x: float) -> str:
-    return sf.to_decimal(sf.from_number(x))
-
-
-def in_ulp(error: float) -> str:
-    """Written out, as `identity`, `explain` and `diff` write their distances."""
-    if error > _COUNTLESS_ULP:
-        return f"over {_COUNTLESS_ULP:,} ULP"
-    if 0 < error < 0.01:
-        return "under 0.01 ULP"
-    return f"{error:,.2f} ULP" if 0 < error < 1000 else f"{error:,.0f} ULP"
-
-
-@dataclass(frozen=True)
-class Element:
-    """One element of one input."""
-
-    input: str
-    index: tuple[int, ...]
-    value: float
-    verdict: Verdict
-    tape: float  # the gradient in binary32
-    rule: float  # the same backward rules at high precision
-    left: float  # the slope on either side, by differences
-    right: float
-    ulp: float | None  # the tape's error, where there is one slope
-
-    @property
-    def name(self) -> str:
-        return f"{self.input}{list(self.index) if self.index else ''}"
-
-    def __str__(self) -> str:
-        start, tape = f"{self.name} = {_decimal(self.value)}", _decimal(self.tape)
-        if self.ulp is not None:
-            found = f"the derivative is {self.right:.10g}, the tape gives {tape}"
-            is_wrong = self.verdict == "wrong" and self.right
-            ratio = f" ({self.rule / self.right:.9g} times the derivative)" if is_wrong else ""
-            return f"{start}: {found}{ratio}"
-        if self.verdict == "wrong" and isnan(self.right):
-            return f"{start}: the tape gives {tape}, and misses a part of the derivative"
-        if self.verdict == "jump":
-            return f"{start}: the function jumps; the tape gives {tape}"
-        left, right = (
-            "undefined" if isnan(x) else "infinite" if abs(x) > 1e45 else f"{x:.10g}"
-            for x in (self.left, self.right)
-        )
-        slopes = f"the slope is {left} on the left and {right} on the right"
-        return f"{start}: {slopes}; the tape gives {tape}"
-
-
-@dataclass(frozen=True, repr=False)
-class GradCheck:
-    """True unless a rule is wrong or there is no gradient to check."""
-
-    verdict: Verdict
-    elements: tuple[Element, ...]
-    notes: tuple[str, ...]
-
-    @property
-    def ok(self) -> bool:
-        return self.verdict not in ("wrong", "undefined")
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    @property
-    def worst(self) -> Element | None:
-        """The element at which the tape is furthest from the derivative."""
-        measured = (element for element in self.elements if element.ulp is not None)
-        return max(measured, key=lambda element: element.ulp or 0, default=None)
-
-    @property
-    def max_ulp(self) -> float | None:
-        return None if self.worst is None else self.worst.ulp
-
-    def __repr__(self) -> str:
-        lines = []
-        for verdict in ("wrong", "undefined", "jump", "kink"):
-            if found := [element for element in self.elements if element.verdict == verdict]:
-                lines.append(f"{verdict} at {len(found):,} of {len(self.elements):,} elements")
-                lines += [f"  {element}" for element in found[:_SHOWN]]
-                lines += [f"  and {len(found) - _SHOWN:,} more"] * (len(found) > _SHOWN)
-        if self.worst is not None and self.max_ulp is not None:
-            cause = "" if self.verdict == "wrong" or not self.max_ulp else ", from rounding alone"
-            lines.append(f"the tape's largest error is {in_ulp(self.max_ulp)}{cause}")
-            lines += [f"  {self.worst}"] * (self.worst.verdict != "wrong")
-        return "\n  ".join([_HEADLINES[self.verdict], *lines, *self.notes])
+# Inputs are nudged by too little to meet a kink, and the effect is scaled up to a few roundings.
+_INPUT_NUDGE, _INPUT_ROUNDING = TWO**-60, TWO**-22
+_MAX_JACOBIAN = 1 << 18
 
 
 def gradcheck(
-    f: Callable[..., Any], *inputs: Any, progress: Callable[[int], None] | None = None
+    f: Callable[..., Any],
+    *inputs: Any,
+    gradient: Callable[..., Any] | None = None,
+    progress: Callable[[int], None] | None = None,
 ) -> GradCheck:
-    """Is the tape's gradient of `f(*inputs)` its derivative, and how many ULP does rounding cost?
+    """Is the gradient of `f(*inputs)` its derivative? If not, what kind of mistake is it?
 
-    If some inputs require a gradient, only those are checked, and the others reach `f` unchanged.
-    Otherwise each becomes a tensor and is checked. `progress` gets the number of elements done.
+    The gradient is the tape's, PyTorch's if `f` computes with PyTorch, or `gradient(*inputs)`,
+    which may take the output's gradient last, and returns a gradient or None for each input.
+    Without `gradient`, if some inputs require a gradient then only those are checked, and the
+    others reach `f` unchanged. `progress` gets the number of elements done.
     """
+    if inspect.isclass(owner := inspect.unwrap(f)) and hasattr(owner, "apply"):
+        f = owner.apply  # a torch.autograd.Function
+    with quietly():
+        if gradient is not None:
+            return in_binary32(lambda: check_arrays(with_gradient(f, gradient, inputs), progress))
+        if any(map(is_pytorch, inputs)) or in_binary32(lambda: _needs_pytorch(f, inputs)):
+            return check_autograd(*with_autograd(f, inputs), progress)
+    return _check_the_tape(f, inputs, progress)
+
+
+def _needs_pytorch(f: Callable[..., Any], inputs: tuple[Any, ...]) -> bool:
+    """Given our tensors, a `torch.autograd.Function` would run, but never its `backward`."""
+    if "torch" not in sys.modules:
+        return False
+    try:
+        claim, autograd = with_autograd(f, inputs)
+    except Exception:
+        return False
+    try:
+        _function_of(f, inputs)[0].call()
+    except Exception:
+        return True
+    return autograd.has_own_backward(claim.arguments)
+
+
+def _check_the_tape(
+    f: Callable[..., Any], inputs: tuple[Any, ...], progress: Callable[[int], None] | None
+) -> GradCheck:
     function, names = _function_of(f, inputs)
+    outputs = in_binary32(lambda: _output_shapes(function))
+    if holds_own_gradient(outputs, [variable.shape for variable in function.variables]):
+        return GradCheck("inconclusive", (), tuple(several_outputs(len(outputs))))
     x = np.concatenate([variable.numpy().ravel() for variable in function.variables])
     seeds, tape = in_binary32(lambda: _on_the_tape(function, x))
     point = Point(function, PreciseKernels().adopt(x).values, seeds)
@@ -166,8 +115,9 @@ def gradcheck(
     verdicts = {element.verdict for element in elements}
     if point.journal.roundings:
         verdicts.add("jump")
-    notes = tuple(_notes(checker, elements, leaks))
-    return GradCheck(max(verdicts, key=list(_HEADLINES).index), tuple(elements), notes)
+    notes = (*several_outputs(len(outputs)), *_notes(checker, elements, leaks))
+    mistakes = () if leaks else tuple(_mistakes(point, elements))
+    return GradCheck(worst_of(verdicts), tuple(elements), notes, mistakes)
 
 
 class _RuleChecker:
@@ -175,8 +125,8 @@ class _RuleChecker:
 
     def __init__(self, point: Point) -> None:
         self.point = point
-        self.has_rounded_constants = False
-        self._nudged_points: dict[Point, list[Point]] = {}
+        self.has_rounded_constants = self.has_rounded_inputs = self.has_cancelled_kinks = False
+        self._nudged_points: dict[Point, tuple[list[Point], list[Point]]] = {}
 
     def verdict(self, i: int, slopes: Slopes) -> Verdict:
         if slopes.leaks:
@@ -188,13 +138,12 @@ class _RuleChecker:
             return "undefined"
         is_finite = all(map(mp.isfinite, rules))
         if kind == "right":
-            if self._is_due_to_constants(self.point, i, slopes):
+            if is_finite and self._is_due_to_rounding(self.point, i, slopes):
                 return "right"
             # Two kinks can cancel in the function and not on the tape: relu(x) − relu(−x).
-            if is_finite and slopes.flips < 2:
-                return "wrong"
-            kind = "kink"
-        elif kind == "kink" and is_finite and slopes.flips == 1 and not _between(slopes, rules):
+            self.has_cancelled_kinks |= slopes.flips > 1
+            return "wrong"
+        if kind == "kink" and is_finite and slopes.flips == 1 and not _between(slopes, rules):
             return "wrong"
         if not all(self._is_right_at(point, i) for point in self._beside):
             return "wrong"
@@ -229,32 +178,47 @@ class _RuleChecker:
         slopes = point.slopes(i)
         if not all_agree(slopes.left, slopes.right):
             return True
-        return all_agree(slopes.middle, point.rules(i)) or self._is_due_to_constants(
+        return all_agree(slopes.middle, point.rules(i)) or self._is_due_to_rounding(
             point, i, slopes
         )
 
-    def _is_due_to_constants(self, point: Point, i: int, slopes: Slopes) -> bool:
-        """0.7071068 stands for √½. Could rounding such numbers to binary32 open this gap?"""
+    def _is_due_to_rounding(self, point: Point, i: int, slopes: Slopes) -> bool:
+        """0.7071068 stands for √½, and rounded labels do not sum to 1. Could that open this gap?"""
         gaps = _gaps(point, i, slopes)
         bounds = [ZERO for _ in gaps]
-        for nudged in self._nudged(point):
-            moved = zip(bounds, gaps, _gaps(nudged, i, nudged.slopes(i)), strict=True)
-            bounds = [bound + abs(new - old) for bound, old, new in moved]
-        is_due = all(
-            abs(gap) <= bound or agree(slope, slope + gap)
-            for gap, bound, slope in zip(gaps, bounds, slopes.middle, strict=True)
-        )
-        self.has_rounded_constants |= is_due
-        return is_due
 
-    def _nudged(self, point: Point) -> list[Point]:
+        def is_covered_with(nudged_points: list[Point], scale: Real) -> bool:
+            for nudged in nudged_points:
+                for k, gap in enumerate(_gaps(nudged, i, nudged.slopes(i))):
+                    bounds[k] += scale * abs(gap - gaps[k])
+            return all(
+                abs(gap) <= bound or agree(slope, slope + gap)
+                for gap, bound, slope in zip(gaps, bounds, slopes.middle, strict=True)
+            )
+
+        constants, inputs = self._nudged(point)
+        if is_covered_with(constants, 1):
+            self.has_rounded_constants = True
+        elif is_covered_with(inputs, _INPUT_ROUNDING / _INPUT_NUDGE):
+            self.has_rounded_inputs = True
+        else:
+            return False
+        return True
+
+    def _nudged(self, point: Point) -> tuple[list[Point], list[Point]]:
+        """The point with some of its constants changed a little, and with some of its inputs."""
+
+        def nudges(numbers: list[Real], size: Real, runs: int) -> list[dict[Real, Real]]:
+            groups = [numbers[k::runs] for k in range(runs)]
+            return [{c: c * (1 + size) for c in group} for group in groups if group]
+
         if point not in self._nudged_points:
-            constants = sorted(point.swept[1].constants)
-            groups = [constants[k::_NUDGED_RUNS] for k in range(_NUDGED_RUNS)]
-            nudges = [{c: c * (1 + _BINARY32_ROUNDING) for c in group} for group in groups if group]
-            self._nudged_points[point] = [
-                Point(point.function, point.x, point.seeds, nudge, point.anchor) for nudge in nudges
-            ]
+            constants = nudges(sorted(point.swept[1].constants), _BINARY32_ROUNDING, _NUDGED_RUNS)
+            inputs = nudges(point.rounded_inputs(), _INPUT_NUDGE, 2)
+            self._nudged_points[point] = (
+                [point.nudged(constants=nudge) for nudge in constants],
+                [point.nudged(inputs=nudge) for nudge in inputs],
+            )
         return self._nudged_points[point]
 
 
@@ -275,6 +239,24 @@ def _function_of(f: Callable[..., Any], inputs: tuple[Any, ...]) -> tuple[Functi
     return Function(lambda: f(*arguments), variables), [names[i] for i in places]
 
 
+def _output_shapes(function: Function) -> list[Shape]:
+    def shapes(result: Any) -> list[Shape]:
+        if isinstance(result, tuple | list | dict):
+            parts = result.values() if isinstance(result, dict) else result
+            return [shape for part in parts for shape in shapes(part)]
+        is_real = isinstance(result, np.ndarray | np.floating) and result.dtype.kind == "f"
+        return [result.shape] if is_real or isinstance(result, Tensor) else []
+
+    try:
+        return shapes(function.call())
+    except Exception as error:
+        if is_type_error(error) and "ufunc" in str(error):
+            raise ArgumentTypeError(
+                "numpy is not on the tape: pass your gradient's function as gradient= (--gradient)"
+            ) from error
+        raise
+
+
 def _on_the_tape(function: Function, x: Floats) -> tuple[list[Floats], list[Real]]:
     point = current_backend().kernels.adopt(x)
     y = canonical_bits(function.run(point)[0])
@@ -282,17 +264,9 @@ def _on_the_tape(function: Function, x: Floats) -> tuple[list[Floats], list[Real
         raise ArgumentError("the function gives another result each time: fix its random numbers")
     if not 0 < y.size <= MAX_WORK // 100:
         raise ArgumentError(f"gradcheck takes 1 to {MAX_WORK // 100:,} outputs, not {y.size:,}")
-    seeds = _seeds(y.shape)
+    seeds = seeds_for(y.shape)
     gradient = canonical_bits(function.run(point, seeds[:1])[1][0])
     return seeds, [from_bits(bits) for bits in gradient.tolist()]
-
-
-def _seeds(shape: Shape) -> list[Floats]:
-    """The report is for the first. The second catches a rule that drops g, or its sign."""
-    random, n = Random(1), prod(shape)
-    first = [1.0] if n == 1 else [0.5 + random.random() for _ in range(n)]
-    second = [(0.5 + random.random()) * (-1) ** (i + 1) for i in range(n)]
-    return [round_to_binary32(weights).reshape(shape) for weights in (first, second)]
 
 
 def _why_undefined(point: Point) -> str | None:
@@ -313,6 +287,26 @@ def _error(tape: Real, exact: Real) -> float:
     return 0.0 if agree(exact, tape) else float(abs(tape - exact) / ulp(exact))
 
 
+def _mistakes(point: Point, elements: list[Element]) -> Iterator[Mistake]:
+    shapes, start = [variable.shape for variable in point.function.variables], 0
+    seeds = np.array(point.seeds, np.float64).reshape(len(point.seeds), -1)
+    for variable in point.function.variables:
+        span = range(start, start := start + variable.numel())
+        verdicts = {elements[i].verdict for i in span}
+        if "wrong" not in verdicts or len(span) * point.value.size > _MAX_JACOBIAN:
+            continue
+        jacobian = np.array([point.column(i) for i in span])
+        claimed = np.array([point.rules(i) for i in span], np.float64).T
+        with quietly():
+            terms = seeds[:, None] * jacobian
+            arrays = (claimed, terms.sum(-1), 2.0**-40 * abs(terms).sum(-1))
+        claimed, true, error = (a.reshape(len(seeds), *variable.shape) for a in arrays)
+        name = elements[span[0]].input
+        evidence = Evidence(name, variable.shape, seeds, claimed, true, error, jacobian)
+        if mistake := mistake_in(evidence, [*shapes, point.value.shape]):
+            yield mistake
+
+
 def _notes(checker: _RuleChecker, elements: list[Element], leaks: bool) -> Iterator[str]:
     point = checker.point
     wrong = [element for element in elements if element.verdict == "wrong"]
@@ -328,6 +322,10 @@ def _notes(checker: _RuleChecker, elements: list[Element], leaks: bool) -> Itera
         yield "where the derivative is 0, one ULP is 1.4e-45, so any residue counts as many"
     if checker.has_rounded_constants:
         yield "the rules are right to within the rounding of their constants to binary32"
+    if checker.has_rounded_inputs:
+        yield "the inputs' own rounding explains the gap, as when rounded labels do not sum to 1"
+    if checker.has_cancelled_kinks:
+        yield "kinks cancel here: there is one slope, but the rules' choices do not add up to it"
     if point.journal.reach > MAX_REACH:
         yield f"a value on the way is past 2^{MAX_REACH}, which may drown a numerical derivative"
     if any(not isfinite(element.rule) for element in elements):
@@ -335,8 +333,8 @@ def _notes(checker: _RuleChecker, elements: list[Element], leaks: bool) -> Itera
     elif any(not isfinite(element.tape) for element in elements):
         yield "binary32 overflows or underflows on the way, so the tape's gradient is not finite"
     if wrong and all(e.ulp is not None and e.rule == e.right for e in wrong):
-        yield "a rule fails only for another incoming gradient: does it multiply by g?"
-    elif wrong and all(element.rule == 0 for element in wrong):
+        yield "a rule fails only for another incoming gradient g than the one shown"
+    elif wrong and not checker.has_cancelled_kinks and all(e.rule == 0 for e in wrong):
         yield "no gradient arrives: does a rule skip an operand, or detach() or no_grad cut it off?"
         yield "a rule passes its gradient to dx.add(...); what it returns is ignored"
 

@@ -6,16 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, zip_longest
+from math import prod
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Floats
+from exactgrad.backends.arrays import Array, Floats, Shape, round_to_binary32
 from exactgrad.backends.precise import PreciseKernels
-from exactgrad.backends.precise.arrays import Journal, Reals
+from exactgrad.backends.precise.arrays import Journal, PreciseArray, Reals, each
 from exactgrad.backends.precise.reals import TWO, Real, mp
 from exactgrad.backends.selection import current_backend
 from exactgrad.tape import gradients_of
+from exactgrad.teach.differences import Doubles
 from exactgrad.teach.user_functions import as_leaves, one_tensor, precisely
 from exactgrad.tensors import Tensor, array_of, node_of
 
@@ -23,6 +26,7 @@ from exactgrad.tensors import Tensor, array_of, node_of
 STEP = TWO**-384
 _RELATIVE, _ABSOLUTE = TWO**-100, TWO**-170
 _VISIBLE = TWO**-20  # in binary32
+_FEW_DIGITS = 16  # bits
 
 
 def agree(a: Real, b: Real) -> bool:
@@ -31,6 +35,40 @@ def agree(a: Real, b: Real) -> bool:
 
 def all_agree(a: Sequence[Real], b: Sequence[Real]) -> bool:
     return all(map(agree, a, b))
+
+
+def seeds_for(shape: Shape) -> list[Floats]:
+    """Gradients of the output. The report is for the first.
+
+    The second catches a rule that drops g or its sign, and its multiples one that clips g.
+    """
+    random, n = Random(1), prod(shape)
+    first = [1.0] if n == 1 else [0.5 + random.random() for _ in range(n)]
+    second = [(0.5 + random.random()) * (-1) ** (i + 1) for i in range(n)]
+    multiples = [[scale * g for g in second] for scale in (2.0**40, -(2.0**40), 2.0**-40)]
+    return [round_to_binary32(weights).reshape(shape) for weights in (first, second, *multiples)]
+
+
+class _Kernels(PreciseKernels):
+    """Lists the inputs that may be roundings of other numbers, and replaces some of them."""
+
+    def __init__(
+        self, constants: Mapping[Real, Real], inputs: Mapping[Real, Real], anchor: Journal | None
+    ) -> None:
+        super().__init__(constants, anchor)
+        self._inputs = inputs
+        self.adopted: list[Reals] = []
+
+    def adopt(self, array: Array) -> Array:
+        if isinstance(array, PreciseArray):
+            return array
+        values = super().adopt(array).values
+        self.adopted.append(values)
+        return self.array(_replaced(values, self._inputs))
+
+
+def _replaced(values: Reals, nudges: Mapping[Real, Real]) -> Reals:
+    return each(lambda x: nudges.get(x, x), values) if nudges else values
 
 
 @dataclass(frozen=True)
@@ -73,19 +111,48 @@ class Point:
         function: Function,
         x: Reals,
         seeds: Sequence[Floats],
-        nudged: Mapping[Real, Real] | None = None,
         anchor: Journal | None = None,
+        constants: Mapping[Real, Real] | None = None,
+        inputs: Mapping[Real, Real] | None = None,
     ) -> None:
-        self.function, self.x, self.seeds, self._nudged = function, x, seeds, nudged
-        self.anchor = anchor
+        self.function, self.x, self.seeds, self.anchor = function, x, seeds, anchor
+        self._constants, self._inputs = constants or {}, inputs or {}
         self.value, _, self.journal = self._run(x)
         self.anchor = anchor or self.journal
         self._weights = [PreciseKernels().adopt(seed).values.ravel() for seed in seeds]
 
+    def _kernels(self) -> _Kernels:
+        return _Kernels(self._constants, self._inputs, self.anchor)
+
     def _run(self, x: Reals, seeds: Sequence[Floats] = ()) -> tuple[Reals, list[Array], Journal]:
-        kernels = PreciseKernels(self._nudged, self.anchor)
-        y, gradients = precisely(kernels, lambda: self.function.run(kernels.array(x), seeds))
+        kernels = self._kernels()
+        exact = [PreciseKernels.adopt(kernels, seed) for seed in seeds]
+        y, gradients = precisely(kernels, lambda: self.function.run(kernels.array(x), exact))
         return y.values, gradients, kernels.journal
+
+    def rounded_inputs(self) -> list[Real]:
+        """The numbers with many digits in the variables, and in any other tensor that is used."""
+        kernels = self._kernels()
+        precisely(kernels, lambda: self.function.run(kernels.array(self.x)))
+        numbers: set[Real] = {x for values in (self.x, *kernels.adopted) for x in values.flat}
+        return sorted(x for x in numbers if mp.isfinite(x) and x.bc > _FEW_DIGITS)
+
+    def nudged(
+        self,
+        constants: Mapping[Real, Real] | None = None,
+        inputs: Mapping[Real, Real] | None = None,
+    ) -> Point:
+        x = _replaced(self.x, inputs or {})
+        return Point(self.function, x, self.seeds, self.anchor, constants, inputs)
+
+    def column(self, i: int) -> Doubles:
+        """Each output's slope to the right along variable i."""
+        x = self.x.copy()
+        x[i] += STEP
+        y = self._run(x)[0]
+        if y.shape != self.value.shape:
+            return np.full(self.value.size, np.nan)
+        return np.array([float(rise / STEP) for rise in np.ravel(y - self.value)])
 
     @cached_property
     def swept(self) -> tuple[list[tuple[Real, ...]], Journal]:
@@ -113,7 +180,7 @@ class Point:
 
     def _leaks(self, stepped: Journal) -> bool:
         """`item()` rounds a step away. So change what it gives by more, and see if that matters."""
-        kernels = PreciseKernels(self._nudged, self.anchor)
+        kernels = self._kernels()
         kernels.journal.misreads = {
             number: a + _VISIBLE * max(abs(a), _VISIBLE**3)
             for number, (a, b) in enumerate(zip(self.journal.reads, stepped.reads, strict=False))

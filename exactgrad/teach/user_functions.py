@@ -84,12 +84,23 @@ def one_tensor(result: Any) -> Tensor:
     return parts[0] if len(parts) == 1 else concat([part.reshape(-1) for part in parts])
 
 
+def _signature(function: Any) -> inspect.Signature:
+    """For a `torch.autograd.Function` or its `apply`, that of `forward` without the context."""
+    owner = inspect.unwrap(function)
+    owner = getattr(owner, "__self__", owner)
+    if not (inspect.isclass(owner) and hasattr(owner, "setup_context")):
+        return inspect.signature(function)
+    signature = inspect.signature(owner.forward)  # type: ignore[attr-defined]
+    has_context = owner.setup_context.__module__.startswith("torch.")
+    return signature.replace(parameters=list(signature.parameters.values())[has_context:])
+
+
 def parameter_names(function: Any, count: int | None = None) -> list[str]:
     """Names for `count` arguments; by default, those of the arguments that the function needs."""
     if not callable(function):
         raise ArgumentTypeError(f"expected a function, not {type(function).__name__}")
     try:
-        signature = inspect.signature(function)
+        signature = _signature(function)
     except (TypeError, ValueError):
         return [f"input{i}" for i in range(count or 1)]
     positional = [p for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]

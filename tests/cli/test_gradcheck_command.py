@@ -64,3 +64,24 @@ def test_reports_for_programs():
     assert [(e["verdict"], e["tape"]) for e in check["elements"]][1] == ("undefined", "inf")
     found = json.loads(exactgrad("identity", "a + 0", "a", "--trials", "5", "--json").stdout)
     assert found["counterexample"]["bits"] == ["00000000", "80000000"]
+
+
+def test_a_gradient_of_ones_own(tmp_path):
+    (tmp_path / "hw.py").write_text("""
+import numpy as np
+
+def pick(x, ids): return np.exp(x[ids]).sum()
+def rounded(x, ids): return pick(x.astype("f2"), ids)
+def right(x, ids): return np.exp(x) * np.bincount(ids, minlength=len(x))
+def negated(x, ids): return -right(x, ids)
+def broken(x, ids): return y
+""")
+    for f, df, status, text in [
+        ("pick", "right", 0, '"method": "extrapolation"'),
+        ("pick", "negated", 1, '"kind": "sign"'),
+        ("rounded", "right", 2, '"status": "inconclusive"'),
+        ("pick", "broken", 2, "line 8: NameError"),
+    ]:
+        options = ["--gradient", f"hw.py:{df}", "--json"]
+        result = exactgrad("gradcheck", f"hw.py:{f}", "1,2,3", "0,2,2", *options)
+        assert (result.exit_code, text in result.stdout) == (status, True), result.output

@@ -11,7 +11,7 @@ import exactgrad as eg
 from exactgrad import ops
 from exactgrad.formula import erf, exp, select
 from exactgrad.observers import Observer, observe
-from exactgrad.teach.gradient_check import in_ulp
+from exactgrad.teach.verdicts import in_ulp
 from support.calls import SHORT_CALLS, each
 
 
@@ -50,6 +50,10 @@ def test_every_operation_is_right(call):
         lambda g, x: 3 * x * x,
         lambda g, x: abs(g) * (3 * x * x),
         lambda g, x: g * select(x == 2, 12.001, 3 * x * x),
+        lambda g, x: select(g > 3, 3, select(g < -3, -3, g)) * (3 * x * x),
+        lambda g, x: select(g > 1e6, 1e6, g) * (3 * x * x),
+        lambda g, x: select(g < -1e6, -1e6, g) * (3 * x * x),
+        lambda g, x: select(abs(g) < 1e-6, 0, g) * (3 * x * x),
     ],
 )
 @pytest.mark.parametrize("x", [2, [0.5, 2, -1]])
@@ -94,7 +98,13 @@ def test_constants_need_only_binary32s_digits(c):
         (eg.abs, -0.0, "kink"),
         (eg.max, [2, 2, 1], "kink"),
         (lambda x: eg.maximum(x, 0.1), 0.1, "kink"),
-        (lambda x: eg.relu(x) - eg.relu(-x), 0, "kink"),
+        (lambda x: eg.relu(x) - eg.relu(-x), 0, "wrong"),
+        (lambda x: eg.relu(x) + eg.log(1 + eg.exp(-eg.abs(x))), 0, "wrong"),
+        (lambda x: eg.relu(x) + eg.log(1 + eg.exp(-eg.abs(x))), [0.5, -1], "right"),
+        (lambda x: eg.relu(x) - 2 * eg.relu(-x), 0, "kink"),
+        (lambda x: eg.abs(x) ** 2, 0, "right"),
+        (lambda x: eg.softmax(x - x.max()), [1, 1, 0], "right"),
+        (lambda x: (x * x).sum().sqrt() ** 2, [0, 0], "wrong"),
         (lambda x: x if x > 0 else 2 * x, 0, "kink"),
         (eg.relu, 1e-45, "right"),
         (eg.softmax, [1, 1, -math.inf], "right"),
@@ -197,3 +207,67 @@ def test_a_rule_that_returns_its_gradient_is_told_where_it_goes():
     check = eg.gradcheck(square, 3)
     assert check.verdict == "wrong"
     assert "dx.add" in str(check)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: ((x * x).sum(), 3 * x),
+        lambda x: [3 * x, (x * x).sum()],
+        lambda x: ((x * x).sum(), 3 * x.numpy()),
+        lambda x: ((x * x).sum(), {"x": 3 * x}),
+    ],
+)
+def test_a_gradient_among_the_outputs_is_not_called_right(f):
+    check = eg.gradcheck(f, [1, 2])
+    assert (check.verdict, check.ok) == ("inconclusive", False)
+    assert "two outputs" in str(check)
+    assert "gradient=" in str(check)
+
+
+def test_other_outputs_are_checked_together():
+    check = eg.gradcheck(lambda x: (eg.sin(x), eg.cos(x)), [1, 2])
+    assert check.verdict == "right"
+    assert "two outputs" in str(check)
+
+
+@eg.operation
+def soft_loss(be, x, t, slip=1):
+    logits, labels = eg.tensors.wrap(x), eg.tensors.wrap(t)
+    p = eg.softmax(logits)
+
+    def backward(g, dx, dt):
+        dx.add(lambda g, p, t: g * (p - slip * t), g, p._array, t)
+        dt.add(lambda g, log_p: -g * log_p, g, p.log()._array)
+
+    return (-(labels * p.log()).sum())._array, backward
+
+
+@pytest.mark.parametrize("t", [[0.7, 0.2, 0.1], [1 / 3] * 3, [0.9, 0.1, 0]])
+@pytest.mark.parametrize("is_input", [True, False])
+def test_rounded_labels_explain_a_gap_and_no_more(t, is_input):
+    def check(slip):
+        if is_input:
+            return eg.gradcheck(lambda x, t: soft_loss(x, t, slip), [0.3, -1, 2], t)
+        return eg.gradcheck(lambda x: soft_loss(x, t, slip), [0.3, -1, 2])
+
+    assert check(1).verdict == "right"
+    assert "the inputs' own rounding explains the gap" in str(check(1))
+    assert check(1.00001).verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("f", "kind"),
+    [
+        (unary(exp, lambda g, x: -g * exp(x)), "sign"),
+        (unary(exp, lambda g, x: g * exp(x) / 3), "factor"),
+        (unary(exp, lambda g, x: exp(x)), "forgotten g"),
+        (unary(exp, lambda g, x: select(g > 3, 3, g) * exp(x)), "nonlinear"),
+        (lambda x: x.exp() / x.exp().sum().detach(), None),
+        (unary(exp, lambda g, x: g * x), None),
+    ],
+)
+def test_the_kind_of_mistake_on_the_tape(f, kind):
+    check = eg.gradcheck(f, [0.5, -1, 2])
+    assert check.verdict == "wrong"
+    assert [mistake.kind for mistake in check.mistakes] == [kind] * bool(kind)
