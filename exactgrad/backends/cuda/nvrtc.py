@@ -21,8 +21,8 @@ def _library() -> Any:
         library.nvrtcVersion()  # the first call is what finds and loads libnvrtc
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
-        found = f" (loading it fails: {cause})" if is_installed("cuda.bindings") else ""
-        raise BackendError(f"the cuda backend needs NVRTC{found}: {INSTALL_HINT}") from error
+        found = f" (it is installed, but: {cause})" if is_installed("cuda.bindings") else ""
+        raise BackendError(f"the cuda backend needs NVRTC: {INSTALL_HINT}{found}") from error
     return library
 
 
