@@ -1,7 +1,6 @@
 """Pins a user's run in a golden: a script's, or a pretrained model's."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,10 +16,10 @@ from exactgrad.goldens.pretrained import (
     model_header,
     tokens_pin,
 )
-from exactgrad.goldens.record import NothingToPinError, record
-from exactgrad.goldens.runs import Run, run_of
+from exactgrad.goldens.record import Recorder, record
+from exactgrad.goldens.runs import OnStep, Outcome, Run, run_of
 from exactgrad.goldens.scripts import SCRIPT, TORCH_SCRIPT, script_header, script_run
-from exactgrad.io.files import PathLike
+from exactgrad.goldens.sweeps import Sweeps
 from exactgrad.models import LanguageModel
 from exactgrad.models.sampling import default_temperature
 from exactgrad.recipes.base import ModelRecipe, Step
@@ -35,38 +34,52 @@ from exactgrad.recipes.pretrained import (
     score,
     windows_of,
 )
+from exactgrad.scripts.coverage import GapError
+from exactgrad.scripts.script import Script
+from exactgrad.scripts.watch import Watcher
 
 
-def watched_script(path: PathLike, args: Sequence[str], recipe: str) -> Run:
-    """The script's run under the hooks of its recipe. Recording and verifying both start here."""
+def watcher_of(recipe: str) -> Callable[[OnStep], Watcher]:
     if recipe != TORCH_SCRIPT:
-        return script_run(path, args)
+        return Sweeps
     import exactgrad.torch  # noqa: F401  (it says what to install)
-    from exactgrad.torch_audit.record import reporting_steps
+    from exactgrad.torch_audit.record import Recording
 
-    return script_run(path, args, reporting_steps)
+    return Recording
+
+
+def watched_script(script: Script, golden: Golden) -> Run:
+    """The script's run, as the golden's recipe saw it."""
+    header = golden.header
+    return script_run(script, watcher_of(header.recipe), header.recipe_version, golden.partial)
 
 
 def record_script(
-    script: str, args: Sequence[str], path: str, *, data: Sequence[str], is_torch: bool, order: str
-) -> Golden:
+    script: str,
+    args: Sequence[str],
+    path: str,
+    *,
+    data: Sequence[str],
+    is_torch: bool,
+    order: str,
+    allow_partial: bool = False,
+) -> tuple[Golden, Outcome]:
     """Run the script on the backend in force, and write its golden to `path`."""
     recipe = TORCH_SCRIPT if is_torch else SCRIPT
-    run = watched_script(script, args, recipe)
+    run = script_run(
+        Script(script, args), watcher_of(recipe), allowed=None if allow_partial else ()
+    )
     header = script_header(args, order, map(read_data, data), recipe)
     GOLDEN.check_destination(path, keep=[script, *data])
+    recorder = Recorder(header)
     try:
-        golden = record(header, run)
-    except NothingToPinError as error:
-        if is_torch:
-            hint = "on a PyTorch tensor; for a script written in exactgrad, leave out --torch"
-        elif "torch" in sys.modules:
-            hint = "on an exactgrad tensor; for a PyTorch script, add --torch"
-        else:
-            raise
-        raise NothingToPinError(f"{error} {hint}") from error
+        recorder.observer.follow(run, header)
+    except GapError as error:
+        raise GapError(error.gaps, "; --allow-partial pins the rest") from None
+    golden, outcome = recorder.golden(), recorder.observer.outcome
+    assert outcome is not None
     write_golden(golden, path)
-    return golden
+    return golden, outcome
 
 
 def example_from(model: PretrainedModel, text: str | None, ids: str | None) -> Example:

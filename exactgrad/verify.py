@@ -159,6 +159,8 @@ class Verification:
         seconds, difference = time.perf_counter() - start, verdict.difference
         is_same = not (difference or (spots and spots.mismatches))
         details = difference.lines() if difference else []
+        details += [f"partial golden: {cause}" for cause in golden.partial]
+        details += [f"warning: {warning}" for warning in verdict.warnings]
         details += selection.lines(not difference) if selection else []
         if spots:
             details += spots.lines(golden_agrees=not difference)
@@ -178,6 +180,8 @@ class Verification:
             "computed_by": sorted(verdict.backends),
             "seconds": round(seconds, 3),
             "difference": difference and difference.as_json(),
+            "partial": list(golden.partial),
+            "warnings": [warning.as_json() for warning in verdict.warnings],
             "spot_check": spots and spots.as_json(),
             **({"workers": [segment._asdict() for segment in segments]} if segments else {}),
             "stretch": selection and selection.as_json(not difference),

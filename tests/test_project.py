@@ -25,6 +25,7 @@ LAYERS = [
     "hyperparameters random",
     "nn optim",
     "models foreign",
+    "scripts",
     "torch",
     "recipes",
     "goldens",

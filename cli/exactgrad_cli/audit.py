@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from exactgrad_cli.errors import COULD_NOT_CHECK, DIFFERENT, INTERRUPTED, SAME
+from exactgrad_cli.errors import INTERRUPTED, STATUSES
 from exactgrad_cli.options import (
     ScriptCommand,
     backend_option,
@@ -19,8 +19,6 @@ from exactgrad_cli.options import (
     threads_option,
 )
 from exactgrad_cli.output import echo, print_json, report_line
-
-_STATUSES = {"same": SAME, "different": DIFFERENT, "error": COULD_NOT_CHECK}
 
 
 @click.command(cls=ScriptCommand)
@@ -68,7 +66,7 @@ def audit(
     print_json(report)
     if report["error"]:
         echo(f"error: {report['error']}", err=True)
-    return INTERRUPTED if findings.ending == "interrupted" else _STATUSES[findings.status]
+    return INTERRUPTED if findings.ending == "interrupted" else STATUSES[findings.status]
 
 
 @contextmanager

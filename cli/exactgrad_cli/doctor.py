@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from exactgrad_cli.errors import COULD_NOT_CHECK, DIFFERENT, SAME
+from exactgrad_cli.errors import STATUSES
 from exactgrad_cli.options import json_option, threads_option
 from exactgrad_cli.output import echo, print_json, report_line
 from exactgrad_cli.progress import bar
@@ -15,7 +15,6 @@ from exactgrad_cli.progress import bar
 if TYPE_CHECKING:
     from exactgrad.doctor import Finding
 
-_STATUSES = {"same": SAME, "different": DIFFERENT, "error": COULD_NOT_CHECK}
 _VERDICTS = {
     "same": "These goldens hold here; `exactgrad verify --backend all` checks them all.",
     "different": "DIFFERENT: this machine does not compute the pinned bits.",
@@ -46,7 +45,7 @@ def doctor() -> int:
     print_json(report)
     if "error" in report:
         echo(f"error: {report['error']}", err=True)
-    return _STATUSES[report["status"]]
+    return STATUSES[report["status"]]
 
 
 def _sections(report: Finding) -> Iterator[tuple[str, Sequence[str]]]:

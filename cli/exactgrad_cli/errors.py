@@ -13,6 +13,7 @@ from exactgrad_cli.output import echo, print_json
 
 SAME, DIFFERENT, COULD_NOT_CHECK = 0, 1, 2
 INTERRUPTED = 130
+STATUSES = {"same": SAME, "different": DIFFERENT, "error": COULD_NOT_CHECK}
 
 
 def exit_status(command: Callable[[], int | None]) -> int:

@@ -12,7 +12,7 @@ from exactgrad_cli.options import (
     script_output,
     threads_option,
 )
-from exactgrad_cli.output import loss_report, print_json, report_line
+from exactgrad_cli.output import echo, loss_report, print_json, report_line
 
 
 @click.command(cls=ScriptCommand)
@@ -20,12 +20,21 @@ from exactgrad_cli.output import loss_report, print_json, report_line
 @click.option("--golden", "path", required=True, metavar="FILE", help="The golden to write.")
 @click.option("--data", multiple=True, metavar="FILE", help="Also pin a file that SCRIPT reads.")
 @click.option("--torch", "is_torch", is_flag=True, help="SCRIPT is written in PyTorch.")
+@click.option(
+    "--allow-partial", is_flag=True, help="Pin the run even if part of it escapes, and say so."
+)
 @backend_option
 @order_option
 @threads_option
 @json_option
 def record(
-    script: str, path: str, data: tuple[str, ...], is_torch: bool, backend: str | None, order: str
+    script: str,
+    path: str,
+    data: tuple[str, ...],
+    is_torch: bool,
+    allow_partial: bool,
+    backend: str | None,
+    order: str,
 ) -> None:
     """Run SCRIPT.py with ARGS, and pin the loss and gradients of every backward() in it.
 
@@ -38,8 +47,28 @@ def record(
 
     args = script_args() or []
     with use_backend(chosen_backend(backend)), script_output():
-        golden = record_script(script, args, path, data=data, is_torch=is_torch, order=order)
+        golden, outcome = record_script(
+            script,
+            args,
+            path,
+            data=data,
+            is_torch=is_torch,
+            order=order,
+            allow_partial=allow_partial,
+        )
     report_line(f"pinned {counted(golden.steps, 'call')} of backward() in {path}")
     report_line(f"digest {golden.digest}")
-    last_loss = loss_report(golden.entries[-1].loss)
-    print_json({"golden": path, "steps": golden.steps, **last_loss, "digest": golden.digest})
+    for gap in outcome.gaps:
+        report_line(f"partial golden: {gap}")
+    for warning in outcome.warnings:
+        echo(f"warning: {warning}", err=True)
+    print_json(
+        {
+            "golden": path,
+            "steps": golden.steps,
+            **loss_report(golden.entries[-1].loss),
+            "digest": golden.digest,
+            "partial": list(golden.partial),
+            "warnings": [warning.as_json() for warning in outcome.warnings],
+        }
+    )

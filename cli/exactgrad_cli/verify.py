@@ -38,6 +38,9 @@ if TYPE_CHECKING:
 )
 @click.option("--data", multiple=True, metavar="FILE", help="A file that the run was made from.")
 @single_option("--script", metavar="SCRIPT.py", help="The script to run for a recorded golden.")
+@single_option(
+    "--workdir", metavar="DIR", help="Run the script in this folder, so it writes there."
+)
 @model_option
 @single_option("--steps", metavar="A:B", help="Replay only steps A + 1 to B, from a checkpoint.")
 @click.option(
@@ -63,6 +66,7 @@ def verify(
     backend: str | None,
     data: tuple[str, ...],
     script: str | None,
+    workdir: str | None,
     model: str | None,
     steps: str | None,
     folder: str | None,
@@ -93,11 +97,13 @@ def verify(
         goldens, args = (*goldens, *args), None
     if folder is not None and steps is None and not wants_cluster():
         raise click.UsageError("--checkpoints needs --steps A:B, --workers or --scheduler")
+    if workdir is not None and script is None:
+        raise click.UsageError("--workdir needs --script SCRIPT.py")
     if dump_step and dump is None:
         raise click.UsageError("--dump-step needs --dump FILE")
     inputs = RunInputs(
         data,
-        None if script is None else Script(script, args, watched_script),
+        None if script is None else Script(script, args, watched_script, workdir),
         None if model is None else PretrainedModel(model),
     )
     is_all = (backend or "").strip().lower() == ALL_BACKENDS
@@ -137,8 +143,10 @@ def verify(
 
 @contextmanager
 def _monitor(target: Target, steps: int, title: str) -> Iterator[Progress]:
-    if len(target.command) > 1:
-        echo(f"running {shlex.join(target.command)}", err=True)
+    if target.command:
+        workdir = click.get_current_context().params["workdir"]
+        where = f"in {workdir}" if workdir else "here; --workdir DIR runs it elsewhere"
+        echo(f"running {shlex.join(target.command)}, which may overwrite files {where}", err=True)
     # A script draws on the terminal itself.
     with step_bar(steps, not target.command) as start, script_output():
         yield start(title)

@@ -1,8 +1,8 @@
 """Which backend, order and numerics version are in force. A backend is imported at first use."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -22,7 +22,7 @@ _KERNEL_CLASSES = {
 }
 BACKEND_NAMES = tuple(_KERNEL_CLASSES)
 
-_backend_name: ContextVar[str | None] = ContextVar("backend", default=None)
+_backend_name: ContextVar[Callable[[], str] | None] = ContextVar("backend", default=None)
 _order_name: ContextVar[str] = ContextVar("order", default=DEFAULT_ORDER)
 _numerics: ContextVar[int | None] = ContextVar("numerics", default=None)
 _imposed: ContextVar[Backend | None] = ContextVar("imposed", default=None)
@@ -106,7 +106,7 @@ def _backend(name: str, order: str, numerics: int) -> Backend:
 def current_backend() -> Backend:
     if imposed := _imposed.get():
         return imposed
-    name = _backend_name.get() or default_backend_name()
+    name = (_backend_name.get() or default_backend_name)()
     return _backend(name, _order_name.get(), _numerics.get() or _default_numerics())
 
 
@@ -123,8 +123,14 @@ def impose(backend: Backend, exact_numbers: bool = False) -> Iterator[None]:
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
     """Run the block's operations, and later their backward rules, on this backend."""
-    with setting(_backend_name, _kernels(_known_name(name)).name):
+    known = _kernels(_known_name(name)).name
+    with changing_backend(lambda: known):
         yield
+
+
+def changing_backend(name: Callable[[], str]) -> AbstractContextManager[None]:
+    """Ask at each operation, so that a change reaches every thread that shares this setting."""
+    return setting(_backend_name, name)
 
 
 @contextmanager

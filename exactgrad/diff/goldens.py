@@ -9,6 +9,7 @@ from exactgrad.goldens.differences import (
     Difference,
     NodeDifference,
     Sides,
+    compare_endings,
     compare_entries,
     compare_pinned_nodes,
     is_same_graph,
@@ -80,6 +81,12 @@ def compare_goldens(a: Golden, b: Golden) -> GoldenDiff:
         diff.agreed = entry.step if other else diff.agreed
     if diff.difference is None and diff.agreed < min(a.steps, b.steps):
         diff.notes.append(f"after step {diff.agreed:,} the goldens pin no step in common")
+    if diff.difference is None and a.steps == b.steps:
+        diff.difference = compare_endings(a, b.ending, _SIDES) or compare_endings(
+            b, a.ending, Sides(*reversed(_SIDES))
+        )
+    for side, golden in zip(_SIDES, (a, b), strict=True):
+        diff.notes += [f"{side} is partial: {cause}" for cause in golden.partial]
     if not diff.difference and [change.what for change in diff.what_ran] == ["numerics_version"]:
         # A golden from before an upgrade, and the same run after it.
         diff.notes.append(_describe(diff.what_ran.pop()))
@@ -102,6 +109,8 @@ def _by_name(diff: GoldenDiff, a: Entry, b: Entry) -> Difference | None:
 
 def _add_node(diff: GoldenDiff, a: Golden, b: Golden) -> None:
     """A golden pins the nodes of its first step only."""
+    if diff.difference and diff.difference.is_ending:
+        return
     node: NodeDifference | None = None
     is_first_step = diff.difference is not None and diff.difference.step == 1
     if a.nodes and b.nodes:

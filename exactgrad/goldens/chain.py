@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +15,7 @@ from exactgrad.backends.elements import FLOAT32, ElementType, type_of
 from exactgrad.backends.selection import current_backend, use_numerics, use_order
 from exactgrad.backends.threads import get_num_threads
 from exactgrad.goldens.golden import KINDS, LOSS, NODE_DIGITS, STATE, Entry, Header, NodePin, Pin
-from exactgrad.goldens.runs import Computed, Named, Run
+from exactgrad.goldens.runs import Computed, Named, Outcome, Run
 from exactgrad.observers import Label, Observer, current_module, observe
 from exactgrad.tape import Node
 
@@ -122,6 +123,14 @@ class _Kept:
         self.room = min(self.room, later.room)
 
 
+class _Recent(threading.local):
+    """A step gets only its own thread's events: how another's fall between them is luck."""
+
+    def __init__(self) -> None:
+        self.kept = _Kept()
+        self.first_events: list[tuple[Event, str]] = []
+
+
 class ChainObserver(Observer):
     def __init__(
         self,
@@ -132,13 +141,14 @@ class ChainObserver(Observer):
     ) -> None:
         self.steps = start.step
         self.backends: set[str] = set()  # those that really computed: a script may choose its own
+        self.outcome: Outcome | None = None  # of a script
         self._on_record = on_record
         self._keep_events = keep_events
         self._most_nodes = MAX_NODES if with_nodes else 0
         self._chain = start.digest
-        self._settled, self._recent = _Kept(), _Kept()
+        self._settled, self._recent = _Kept(), _Recent()
         self._first_events: list[tuple[Event, str]] = []
-        self._settled_first_events = 0
+        self._thread = threading.get_ident()
         self._has_stopped = False
 
     @property
@@ -147,11 +157,12 @@ class ChainObserver(Observer):
 
     @property
     def wants_events(self) -> bool:
-        return self._wants_digests or (self._keep_events and self._recent.room >= 0)
+        return self._wants_digests or (self._keep_events and self._recent.kept.room >= 0)
 
     @property
     def _wants_digests(self) -> bool:
-        return not self.steps and len(self._first_events) < self._most_nodes
+        count = len(self._first_events) + len(self._recent.first_events)
+        return not self.steps and count < self._most_nodes
 
     def follow(self, run: Run, header: Header) -> None:
         with use_order(header.order), use_numerics(header.numerics), observe(self), suppress(_Stop):
@@ -168,27 +179,33 @@ class ChainObserver(Observer):
         if not self._has_stopped:
             if not computed.is_late:
                 self.settle()
-            del self._first_events[self._settled_first_events :]
             self.steps += 1
             entry, chained = _entry(self.steps, computed, self._chain)
             kept = self._settled
             step_record = StepRecord(entry, computed.tensors, kept.events, kept.room >= 0, chained)
             self._chain, self._settled = entry.digest, _Kept()
             self._has_stopped = not self._on_record(step_record)
-        if self._has_stopped:
+        # Another thread runs on, since the first may be waiting for it.
+        if self._has_stopped and threading.get_ident() == self._thread:
             raise _Stop
+
+    def dispatched(self, op: str) -> None:
+        """A PyTorch script's operation has ended; its events, if it has any, come next."""
 
     def settle(self) -> None:
         """The events so far belong to the step that is reported next."""
-        self._settled.extend(self._recent)
-        self._recent, self._settled_first_events = _Kept(), len(self._first_events)
+        recent = self._recent
+        self._settled.extend(recent.kept)
+        if not self.steps:
+            self._first_events += recent.first_events
+        recent.kept, recent.first_events = _Kept(), []
 
     def note(self, event: Event) -> None:
         if self._wants_digests:
             digest = digest_of_group(map(digest_of, event.arrays))[:NODE_DIGITS]
-            self._first_events.append((event._replace(arrays=()), digest))
+            self._recent.first_events.append((event._replace(arrays=()), digest))
         if self._keep_events:
-            self._recent.add(event)
+            self._recent.kept.add(event)
 
 
 def _entry(step: int, computed: Computed, chain: str) -> tuple[Entry, list[str]]:

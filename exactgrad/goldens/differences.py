@@ -20,12 +20,15 @@ from exactgrad.goldens.golden import (
     OUTPUTS,
     STATE,
     Entry,
+    Golden,
     NodePin,
     Pin,
     describe_bits,
     hex_bits,
 )
 from exactgrad.io.text import counted
+from exactgrad.scripts.hooks import short_line
+from exactgrad.scripts.values import Value, missing_values
 
 THIS_RUN = "this run"
 
@@ -106,11 +109,14 @@ class Difference:
     tensors: list[TensorDifference] = field(default_factory=list)
     node: NodeDifference | None = None
     notes: list[str] = field(default_factory=list)
+    is_ending: bool = False  # every step agrees, but not what a script did afterwards
 
     def lines(self, actual: str = THIS_RUN) -> list[str]:
         where = f"step {self.step}" + (f" ({self.name})" if self.name else "")
         if self.since < self.step - 1:
             where = f"after step {self.since}, and by {where}"
+        if self.is_ending:
+            where = f"after the last step, {self.step}"
         lines = [f"first difference: {where}"]
         for kind, noun in _NOUNS.items():
             if tensors := [tensor for tensor in self.tensors if tensor.kind == kind]:
@@ -202,6 +208,23 @@ def _compare_pins(
     kind = ELEMENT_TYPES[new.dtype]
     a, b = (np.array(x.values, kind.word).view(kind.dtype).reshape(x.shape) for x in (old, new))
     return TensorDifference(new.kind, new.name, element=first_element(sides.expected, a, b))
+
+
+def compare_endings(
+    golden: Golden, actual: Sequence[Value], sides: Sides = _GOLDEN_AND_RUN
+) -> Difference | None:
+    missing = list(missing_values(golden.ending, actual))
+    if not missing:
+        return None
+    first = missing[0]
+    notes = [f"{sides.expected} {first.kind} {first.describe()}, and {sides.actual} did not"]
+    new = (x for x in missing_values(actual, golden.ending) if x[:3] == first[:3])
+    if other := next(new, None):
+        where = f" at {short_line(other.line)}" if other.line else ""
+        notes.append(f"{sides.actual} {other.kind} {other.number or 'another'}{where}")
+    if missing[1:]:
+        notes.append(f"  and {counted(len(missing) - 1, 'more value')}")
+    return Difference(golden.steps, since=golden.steps, notes=notes, is_ending=True)
 
 
 def is_same_graph(expected: Sequence[NodePin], actual: Sequence[NodePin]) -> bool:

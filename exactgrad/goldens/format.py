@@ -25,13 +25,16 @@ from exactgrad.goldens.golden import (
     Entry,
     Golden,
     Header,
+    Marks,
     NodePin,
     Pin,
     hex_bits,
     loss_fields,
+    marks_of,
 )
 from exactgrad.io.documents import MAX_DOCUMENT_BYTES, DamageError, Fields, excerpt
 from exactgrad.io.files import PathLike, write_atomically
+from exactgrad.scripts.values import VALUE_KINDS, Value
 
 _MAX_AXES = 32
 _MAX_DECIMAL_LENGTH = 200
@@ -66,8 +69,20 @@ def _golden(fields: Fields) -> Golden:
     steps, stride = fields.count("steps"), fields.count("stride")
     _check_none_is_missing(entries, steps, stride)
     nodes = take_nodes(fields)
+    ending = [_value(value) for value in fields.each("ending")] if "ending" in fields else []
+    partial = fields.take("partial", list, [])
+    if not all(type(cause) is str for cause in partial):
+        raise fields.damage("partial", "is not a list of strings")
     fields.finish()
-    return Golden(header, stride, entries, nodes)
+    return Golden(header, stride, entries, nodes, tuple(ending), tuple(partial))
+
+
+def _value(fields: Fields) -> Value:
+    kind, dtype = fields.take("kind", str), fields.take("dtype", str)
+    if kind not in VALUE_KINDS:
+        raise fields.damage("kind", f"cannot be {excerpt(kind)}")
+    shape, digest = take_shape(fields), fields.hex("digest", 64)
+    return Value(kind, dtype, shape, digest, fields.take("value", str, ""))
 
 
 def _data(role: str, value: Any) -> DataFile:
@@ -120,12 +135,8 @@ def _loss(fields: Fields) -> int:
     return bits
 
 
-def _marked_pins(fields: Fields, earlier: Sequence[Pin]) -> list[Pin]:
-    marks = fields.hex("marks", MARK_DIGITS * len(earlier))
-    return [
-        pin._replace(digest=marks[start : start + MARK_DIGITS], values=None)
-        for pin, start in zip(earlier, range(0, len(marks), MARK_DIGITS), strict=True)
-    ]
+def _marked_pins(fields: Fields, earlier: Sequence[Pin]) -> Marks:
+    return Marks(earlier, fields.hex("marks", MARK_DIGITS * len(earlier)))
 
 
 def _pins(fields: Fields) -> list[Pin]:
@@ -170,17 +181,34 @@ def golden_bytes(golden: Golden) -> bytes:
     document = {
         **GOLDEN._replace(version=golden.format_version).heading(golden.header.numerics),
         **header_fields(golden.header),
+        **({"partial": list(golden.partial)} if golden.partial else {}),
         "steps": golden.steps,
         "stride": golden.stride,
         "results": [entry_fields(entry) for entry in golden.entries],
+        **({"ending": list(map(_value_fields, golden.ending))} if golden.ending else {}),
         "nodes": [node._asdict() for node in golden.nodes],
     }
     data = f"{_lay_out(document, 0)}\n".encode("ascii")
     if len(data) > MAX_DOCUMENT_BYTES:
-        raise FileError(
-            f"this run's golden would be over the limit of {MAX_DOCUMENT_BYTES:,} bytes"
-        )
+        raise TooLargeError
     return data
+
+
+class TooLargeError(FileError):
+    def __init__(self) -> None:
+        limit = f"{MAX_DOCUMENT_BYTES:,} bytes"
+        super().__init__(f"this run's golden would be over the limit of {limit}")
+
+
+def size_of(entry: Entry) -> int:
+    """Its bytes in a golden."""
+    return len(_lay_out(entry_fields(entry), 2)) + len("    ,\n")
+
+
+def _value_fields(value: Value) -> dict[str, Any]:
+    kind, dtype, shape, digest, number, _ = value
+    fields = {"kind": kind, "dtype": dtype, "shape": list(shape), "digest": digest}
+    return fields | {"value": number} if number else fields
 
 
 def header_fields(header: Header) -> dict[str, Any]:
@@ -207,7 +235,7 @@ def entry_fields(entry: Entry) -> dict[str, Any]:
     if entry.state_digest:
         fields["checkpoint"] = entry.state_digest
     if entry.is_brief:
-        return fields | {"marks": "".join(pin.digest[:MARK_DIGITS] for pin in entry.pins)}
+        return fields | {"marks": marks_of(entry.pins)}
     for kind in NAMED_KINDS:
         if pins := [_pin_fields(pin) for pin in entry.pins if pin.kind == kind]:
             fields[kind] = pins

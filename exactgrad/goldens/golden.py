@@ -1,7 +1,7 @@
 """What a golden holds. The format is frozen: docs/goldens.md defines it."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from exactgrad.backends.elements import FLOAT32, ElementType
 from exactgrad.backends.orders import DEFAULT_ORDER
 from exactgrad.backends.selection import current_numerics
 from exactgrad.io.documents import Format
+from exactgrad.scripts.values import Value
 from exactgrad.softfloat.conversion import convert
 from exactgrad.softfloat.formats import BINARY64
 
@@ -33,6 +34,34 @@ class Pin(NamedTuple):
     digest: str
     values: tuple[int, ...] | None = None
     dtype: str = FLOAT32.name
+
+
+class Marks(Sequence[Pin]):
+    """A brief entry's pins, in four bytes each. Their names and shapes are another entry's."""
+
+    def __init__(self, like: Sequence[Pin], digits: str) -> None:
+        self.like: Sequence[Pin] = like.like if isinstance(like, Marks) else like
+        self.digits = digits
+
+    def __len__(self) -> int:
+        return len(self.like)
+
+    def __iter__(self) -> Iterator[Pin]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        start = index % len(self) * MARK_DIGITS
+        mark = self.digits[start : start + MARK_DIGITS]
+        return self.like[index]._replace(digest=mark, values=None)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+
+def marks_of(pins: Sequence[Pin]) -> str:
+    if isinstance(pins, Marks):
+        return pins.digits
+    return "".join(pin.digest[:MARK_DIGITS] for pin in pins)
 
 
 class NodePin(NamedTuple):
@@ -83,6 +112,8 @@ class Golden:
     stride: int
     entries: Sequence[Entry]
     nodes: Sequence[NodePin]
+    ending: Sequence[Value] = ()  # of a script, after its last step
+    partial: Sequence[str] = ()  # the causes of the gaps that `--allow-partial` let pass
 
     @property
     def steps(self) -> int:
@@ -95,8 +126,9 @@ class Golden:
     @property
     def format_version(self) -> int:
         """The lowest that can hold it, so that older readers open all that they can."""
-        pins = (pin for entry in self.entries for pin in entry.pins)
-        return 2 if any(pin.dtype != FLOAT32.name for pin in pins) else 1
+        pins = (pin for entry in self.entries if not entry.is_brief for pin in entry.pins)
+        is_new = self.ending or self.partial or any(pin.dtype != FLOAT32.name for pin in pins)
+        return 2 if is_new else 1
 
 
 class Change(NamedTuple):

@@ -8,20 +8,21 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Generator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from exactgrad.errors import ExactGradError, FileError
-
 if TYPE_CHECKING:
-    from exactgrad.goldens.golden import Golden
+    from exactgrad.goldens.pinned_test import PinnedTest
 
 
 _FIXTURE, _OPTION = "exactgrad_golden", "--regen-goldens"
 _PORTABLE_NAME = re.compile(r"[a-z0-9_.\-\[\]]{1,100}")
+
+_PINNED: pytest.StashKey[PinnedTest] = pytest.StashKey()
+_IS_RUNNING: pytest.StashKey[bool] = pytest.StashKey()
+_HAS_FAILED: pytest.StashKey[bool] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -33,8 +34,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture
 def exactgrad_golden(request: pytest.FixtureRequest) -> Path:
     """Pins the loss and gradients of every backward() in the test. Gives the golden's path."""
+    from exactgrad.goldens.pinned_test import PinnedTest
+
     _, _, name = request.node.nodeid.partition("::")
-    return request.path.parent / "goldens" / request.path.stem / f"{_file_stem(name)}.json"
+    path = request.path.parent / "goldens" / request.path.stem / f"{_file_stem(name)}.json"
+    pinned = request.node.stash[_PINNED] = PinnedTest(path, request.config.getoption(_OPTION))
+    if request.node.stash.get(_IS_RUNNING, False):  # its body has asked, by `getfixturevalue`
+        pinned.start()
+    return path
 
 
 def _file_stem(name: str) -> str:
@@ -47,62 +54,28 @@ def _file_stem(name: str) -> str:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
-    path = (getattr(item, "funcargs", None) or {}).get(_FIXTURE)
-    if path is None:
-        yield
+    stash = item.stash
+    stash[_IS_RUNNING], stash[_HAS_FAILED] = True, False
+    if _PINNED in stash:
+        stash[_PINNED].start()
+    outcome = yield
+    stash[_IS_RUNNING] = False
+    if _PINNED not in stash:
         return
-    pin = _recording if item.config.getoption(_OPTION) else _checking
-    yield from pin(Path(path))
-
-
-def _recording(path: Path) -> Generator[None, Any, None]:
-    from exactgrad.goldens.format import write_golden
-    from exactgrad.goldens.record import Recorder
-    from exactgrad.goldens.scripts import reporting_sweeps, script_header
-    from exactgrad.observers import observe
-
-    recorder = Recorder(script_header())
-    with observe(recorder.observer), reporting_sweeps(recorder.observer.on_step):
-        outcome = yield
-    if outcome.excinfo is None:
-        try:
-            golden = recorder.golden()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_golden(golden, path)
-        except (ExactGradError, OSError) as error:
-            _fail(outcome, str(error))
-
-
-def _checking(path: Path) -> Generator[None, Any, None]:
-    from exactgrad.backends.selection import use_numerics
-    from exactgrad.goldens.scripts import reporting_sweeps
-    from exactgrad.goldens.verify import Checker
-    from exactgrad.observers import observe
-
+    pinned = stash[_PINNED]
+    del stash[_PINNED]
+    pinned.stop()
+    # pytest keeps the failures of a `unittest.TestCase` aside, and raises nothing.
+    if outcome.excinfo or stash[_HAS_FAILED] or getattr(item, "_excinfo", None):
+        return
     try:
-        checker = Checker(_read(path), may_stop=False)
-    except FileError as error:
-        outcome = yield
-        if outcome.excinfo is None:
-            _fail(outcome, f"{error}; run pytest {_OPTION} to write it")
-        return
-    numerics = use_numerics(checker.golden.header.numerics)
-    with numerics, observe(checker.observer), reporting_sweeps(checker.observer.on_step):
-        outcome = yield
-    if outcome.excinfo is None and (difference := checker.difference()):
-        advice = f"if the change is meant, run pytest {_OPTION}"
-        _fail(outcome, "\n  ".join([f"the bits differ from {path}", *difference.lines(), advice]))
+        if problem := pinned.finish(item.warn):
+            outcome.force_exception(pytest.fail.Exception(problem, pytrace=False))
+    except Warning as warning:  # which the project treats as an error
+        outcome.force_exception(warning)
 
 
-def _read(path: Path) -> Golden:
-    from exactgrad.goldens.format import read_golden
-    from exactgrad.goldens.scripts import script_header
-
-    golden = read_golden(path)
-    if golden.header != replace(script_header(), numerics=golden.header.numerics):
-        raise FileError(f"the golden {path} was not written by this version of the fixture")
-    return golden
-
-
-def _fail(outcome: Any, message: str) -> None:
-    outcome.force_exception(pytest.fail.Exception(message, pytrace=False))
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
+    """A subtest is reported while its test still runs."""
+    if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+        item.stash[_HAS_FAILED] = True

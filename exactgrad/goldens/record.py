@@ -1,13 +1,15 @@
 """Turns a run into a golden, in bounded memory however long it is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from exactgrad.errors import ArgumentError
 from exactgrad.goldens.chain import ChainObserver, StepRecord
-from exactgrad.goldens.golden import STATE, Entry, Golden, Header
+from exactgrad.goldens.format import TooLargeError, size_of
+from exactgrad.goldens.golden import STATE, Entry, Golden, Header, Marks, Pin, marks_of
 from exactgrad.goldens.runs import Run
+from exactgrad.io.documents import MAX_DOCUMENT_BYTES
 
 MAX_STRIDES = 1000
 _EARLY_STEPS, _FEW_TENSORS = 32, 8
@@ -40,40 +42,67 @@ class Recorder:
         self._header = header
         self._progress = progress
         self._stride = 1
-        self._entries: list[Entry] = []
+        self._latest: Entry | None = None
+        self._entries: list[Entry] = []  # that are due, before the latest
+        self._size = 0  # of those, in the file
+        self._room = 0  # for them
+        self._has_one_layout = True
 
     def golden(self) -> Golden:
-        if not self._entries:
+        if self._latest is None:
             raise NothingToPinError("there is nothing to pin: backward() was never called")
-        return Golden(self._header, self._stride, list(self._trimmed()), self.observer.first_nodes)
+        has_state = any(pin.kind == STATE for pin in self._latest.pins)
+        last = self._latest if has_state else replace(self._latest, state_digest=None)
+        golden = Golden(
+            self._header, self._stride, [*self._entries, last], self.observer.first_nodes
+        )
+        if (outcome := self.observer.outcome) is None:
+            return golden
+        causes = sorted(gap.cause for gap in outcome.gaps)
+        return replace(golden, ending=tuple(outcome.ending), partial=tuple(causes))
 
     def _on_record(self, step_record: StepRecord) -> bool:
-        if step_record.entry.step > self._stride * MAX_STRIDES:
-            self._stride *= 10
-            self._entries = [entry for entry in self._entries if self._is_due(entry)]
-        elif self._entries and not self._is_due(self._entries[-1]):
-            self._entries.pop()
-        self._entries.append(step_record.entry)
-        self._progress(step_record.entry)
+        entry = step_record.entry
+        if self._latest and self._is_due(self._latest):
+            self._keep(replace(self._latest, state_digest=None))
+        self._latest = entry
+        # The last entry is about as large as the first. The rest is for the nodes and the ending.
+        if entry.step == 1:
+            self._room = MAX_DOCUMENT_BYTES * 7 // 8 - size_of(entry)
+        while entry.step > self._stride * MAX_STRIDES or self._size > self._room:
+            if len(self._entries) <= 1 and self._size > self._room:
+                raise TooLargeError
+            self._thin()
+        self._progress(entry)
         return True
+
+    def _thin(self) -> None:
+        self._stride *= 10
+        entries, self._entries, self._size = self._entries, [], 0
+        for entry in filter(self._is_due, entries):
+            self._keep(entry)
 
     def _is_due(self, entry: Entry) -> bool:
         return entry.step == 1 or entry.step % self._stride == 0
 
-    def _trimmed(self) -> Iterator[Entry]:
+    def _keep(self, entry: Entry) -> None:
         """An entry that lists the same tensors as the one before it can be brief."""
-        earlier = None
-        for entry in self._entries:
-            layout = [(pin.kind, pin.name, pin.shape, pin.dtype) for pin in entry.pins]
-            is_last = entry is self._entries[-1]
-            is_cheap = entry.step <= _EARLY_STEPS and len(layout) <= _FEW_TENSORS
-            has_state = any(pin.kind == STATE for pin in entry.pins)
-            yield replace(
-                entry,
-                is_brief=layout == earlier and not (is_last or is_cheap or entry.name),
-                state_digest=entry.state_digest if is_last and has_state else None,
-            )
-            earlier = layout
+        earlier = self._entries[-1].pins if self._entries else None
+        is_alike = earlier is not None and _layout(earlier) == _layout(entry.pins)
+        self._has_one_layout &= is_alike or earlier is None
+        is_cheap = entry.step <= _EARLY_STEPS and len(entry.pins) <= _FEW_TENSORS
+        entry = replace(entry, is_brief=is_alike and not (is_cheap or entry.name))
+        # After a thinning, another entry comes before it.
+        may_be_listed = not self._has_one_layout and entry.step % (10 * self._stride) == 0
+        if earlier is not None and entry.is_brief and not may_be_listed:
+            entry = replace(entry, pins=Marks(earlier, marks_of(entry.pins)))
+        self._entries.append(entry)
+        self._size += size_of(entry)
+
+
+def _layout(pins: Sequence[Pin]) -> list[tuple[Any, ...]]:
+    listed = pins.like if isinstance(pins, Marks) else pins
+    return [(pin.kind, pin.name, pin.shape, pin.dtype) for pin in listed]
 
 
 def record(

@@ -1,6 +1,6 @@
 """What the auditor sees of a run, be it a recipe's or a script's: each step's arrays, in turn."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +12,8 @@ from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE, Header
 from exactgrad.recipes.base import Recipe, Step
 from exactgrad.recipes.settings import settings_to_json
 from exactgrad.recipes.training import Training
+from exactgrad.scripts.coverage import Note
+from exactgrad.scripts.values import Value
 from exactgrad.tensors import array_of, wrap
 
 
@@ -27,6 +29,14 @@ class Computed(NamedTuple):
     tensors: list[Named]
     name: str = ""
     is_late: bool = False  # the next step has begun; see `ChainObserver.settle`
+
+
+class Outcome(NamedTuple):
+    """What a script's run leaves besides its steps."""
+
+    ending: Sequence[Value]
+    gaps: Sequence[Note]
+    warnings: Sequence[Note]
 
 
 OnStep: TypeAlias = Callable[[Computed], None]

@@ -4,34 +4,40 @@ import io
 import os
 import runpy
 import sys
-import traceback
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import wraps
 from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from exactgrad.backends.arrays import Array
+import numpy as np
+
+from exactgrad.backends.arrays import to_host
+from exactgrad.backends.elements import BY_DTYPE
 from exactgrad.backends.orders import DEFAULT_ORDER, find_order
 from exactgrad.backends.selection import imposed_backend
 from exactgrad.errors import ArgumentError, ExactGradError, FileError
+from exactgrad.goldens.chain import ChainObserver
 from exactgrad.goldens.data_files import fingerprint
-from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, Header
-from exactgrad.goldens.runs import Computed, Named, OnStep, Run
-from exactgrad.io.files import PathLike, read_bytes
-from exactgrad.observers import Observer, observe
-from exactgrad.random import manual_seed
-from exactgrad.tape import Node
+from exactgrad.goldens.golden import LOSS, OUTPUTS, Header
+from exactgrad.goldens.runs import Computed, OnStep, Outcome, Run
+from exactgrad.io.files import read_bytes
+from exactgrad.observers import observers
+from exactgrad.scripts.coverage import GapError, Note
+from exactgrad.scripts.script import (
+    MAX_SCRIPT_BYTES,
+    Script,
+    ScriptError,
+    as_main,
+    describe_failure,
+)
+from exactgrad.scripts.threads import Stop
+from exactgrad.scripts.watch import Watch, Watcher
 
-SCRIPT, TORCH_SCRIPT, SCRIPT_VERSION = "script", "torch-script", 1
-MAX_SCRIPT_BYTES = 64 << 20
-
-
-class ScriptError(ExactGradError, RuntimeError):
-    """The user's script failed; the cause is its own exception."""
+# Version 1 saw neither other threads and processes, nor the ending.
+SCRIPT, TORCH_SCRIPT, SCRIPT_VERSION = "script", "torch-script", 2
 
 
 def script_header(
@@ -41,61 +47,88 @@ def script_header(
     recipe: str = SCRIPT,
 ) -> Header:
     files = {f"input {number}": fingerprint(content) for number, content in enumerate(data, 1)}
-    return Header(recipe, SCRIPT_VERSION, {"args": list(args)}, find_order(order).name, files)
+    settings = {"args": [_as_text(arg) for arg in args]}
+    return Header(recipe, SCRIPT_VERSION, settings, find_order(order).name, files)
+
+
+def _as_text(arg: str) -> str:
+    """Its bytes read as UTF-8, whatever the locale."""
+    return os.fsencode(arg).decode("utf-8", "surrogateescape")
 
 
 def is_script(header: Header) -> bool:
     return header.recipe in (SCRIPT, TORCH_SCRIPT)
 
 
-class _Sweeps(Observer):
-    def __init__(self, on_step: OnStep) -> None:
-        self._on_step = on_step
+class Pinning:
+    """One watched run of a user's code, and whether it may have a verdict."""
 
-    def swept(self, value: Array, leaves: Sequence[tuple[Node, Array]]) -> None:
-        is_loss = value.size == 1
-        root = Named(LOSS, LOSS, value.reshape(())) if is_loss else Named(OUTPUTS, "root", value)
-        names = (str(node.label or "") or f"leaf{age}" for age, (node, _) in enumerate(leaves))
-        gradients = [
-            Named(GRADIENTS, name, gradient)
-            for name, (_, gradient) in zip(unique_names(names), leaves, strict=True)
-        ]
-        # By shape and then age, not by name: an edit that only renames things still passes.
-        gradients.sort(key=lambda gradient: gradient.array.shape)
-        self._on_step(Computed([root, *gradients]))
+    def __init__(
+        self,
+        make_watcher: Callable[[OnStep], Watcher],
+        on_step: OnStep,
+        version: int = SCRIPT_VERSION,
+        allowed: Collection[str] | None = (),
+    ) -> None:
+        """Gaps with the `allowed` causes may pass; with None, all may."""
+        self.watch = Watch(make_watcher(self._step), follows=version > 1)
+        self._on_step, self._allowed = on_step, allowed
+        self._are_losses_nan: set[bool] = set()
+        self.stops_at_gaps = False
+
+    def outcome(self) -> Outcome:
+        """Call when the watch has closed."""
+        watch, coverage = self.watch, self.watch.coverage
+        if self._are_losses_nan == {True}:
+            coverage.warn("every loss is NaN, and NaNs agree whatever went wrong", "")
+        if refused := self.refused_gaps():
+            raise GapError(refused)
+        if not watch.follows:
+            return Outcome((), (), [*coverage.gaps, *coverage.warnings])
+        return Outcome(watch.ending.values(), coverage.gaps, coverage.warnings)
+
+    def refused_gaps(self) -> list[Note]:
+        """A golden of the first version keeps its verdict, unless the script never ended."""
+        if self._allowed is None or not (self.watch.follows or self.watch.exits):
+            return []
+        return [gap for gap in self.watch.coverage.gaps if gap.cause not in self._allowed]
+
+    def _step(self, computed: Computed) -> None:
+        if self.stops_at_gaps and self.refused_gaps():
+            raise _GapFound
+        for kind, name, array in computed.tensors[:1]:
+            if kind in (LOSS, OUTPUTS) and name == LOSS:
+                loss = to_host(array)
+                self._are_losses_nan.add(bool(np.isnan(BY_DTYPE[loss.dtype].values(loss)).all()))
+        self._on_step(computed)
 
 
-def unique_names(names: Iterable[str]) -> Iterator[str]:
-    uses: Counter[str] = Counter()
-    for name in names:
-        uses[name] += 1
-        yield f"{name}#{uses[name]}" if uses[name] > 1 else name
-
-
-def reporting_sweeps(on_step: OnStep) -> AbstractContextManager[None]:
-    return observe(_Sweeps(on_step))
+class _GapFound(Stop):
+    """There will be no verdict, so the rest of a long run would be wasted."""
 
 
 def script_run(
-    path: PathLike,
-    args: Sequence[str],
-    reporting: Callable[[OnStep], AbstractContextManager[None]] = reporting_sweeps,
+    script: Script,
+    make_watcher: Callable[[OnStep], Watcher],
+    version: int = SCRIPT_VERSION,
+    allowed: Collection[str] | None = (),
 ) -> Run:
-    """Runs the script in this process, as `python SCRIPT ARGS` would, inside `reporting`."""
-    name = os.fspath(path)
-    read_bytes(path, MAX_SCRIPT_BYTES, "script")
-    script = Path(path).resolve()
+    """The `ChainObserver`s in force get its outcome, also if one of them stops it."""
 
     def run(on_step: OnStep) -> None:
-        manual_seed(0)  # as in a new process, whatever has run in this one
-        with as_main(script, [name, *args]), reporting(on_step):
-            try:
-                runpy.run_path(str(script), run_name="__main__")
-            except SystemExit as end:
-                if end.code:
-                    raise ScriptError(f"the script {name} exited with {end.code!r}") from end
-            except Exception as error:
-                raise ScriptError(describe_failure(error, name, script)) from error
+        pinning = Pinning(make_watcher, on_step, version, allowed)
+        pinning.stops_at_gaps, has_failed = True, False
+        try:
+            script.run(pinning.watch)
+        except (Exception, KeyboardInterrupt):
+            has_failed = True
+            raise
+        finally:
+            if not has_failed:
+                outcome = pinning.outcome()
+                for observer in observers():
+                    if isinstance(observer, ChainObserver):
+                        observer.outcome = outcome
 
     return run
 
@@ -104,7 +137,12 @@ def recorded_args(header: Header) -> list[str]:
     args = header.settings.get("args")
     if len(header.settings) != 1 or type(args) is not list or any(type(a) is not str for a in args):
         raise FileError("a script's settings must be args, a list of strings, and nothing else")
-    return args
+    if header.recipe_version == 1:
+        return args
+    try:
+        return [os.fsdecode(arg.encode("utf-8", "surrogateescape")) for arg in args]
+    except UnicodeError:
+        raise FileError("a script's args must be text") from None
 
 
 def silenced(run: Run) -> Run:
@@ -123,38 +161,6 @@ def silenced(run: Run) -> Run:
                 sys.stdin = stdin
 
     return silent_run
-
-
-@contextmanager
-def as_main(script: Path, argv: list[str]) -> Iterator[None]:
-    saved_argv, saved_path, folder, modules = sys.argv, sys.path[:], os.getcwd(), set(sys.modules)
-    sys.argv = argv
-    sys.path.insert(0, str(script.parent))
-    try:
-        yield
-    finally:
-        sys.argv, sys.path[:] = saved_argv, saved_path
-        os.chdir(folder)
-        # The script's own modules may hold a model, which the next run must build afresh.
-        for name in set(sys.modules) - modules:
-            if _lies_beside(name, script):
-                del sys.modules[name]
-
-
-def _lies_beside(module: str, script: Path) -> bool:
-    package = module.partition(".")[0]
-    if package.startswith("exactgrad"):
-        return False
-    file = Path(getattr(sys.modules[module], "__dict__", {}).get("__file__") or "")
-    return file == script.with_name(f"{package}.py") or script.parent / package in file.parents
-
-
-def describe_failure(error: BaseException, name: str, script: Path) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == str(script)]
-    where = f" at line {lines[-1]}" if lines else ""
-    cause = str(error).strip().partition("\n")[0]
-    return f"the script {name} failed{where}: {type(error).__name__}{': ' if cause else ''}{cause}"
 
 
 def script_of(target: str) -> str | None:

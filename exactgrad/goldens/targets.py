@@ -20,13 +20,15 @@ from exactgrad.recipes import BUNDLED, LARGE, MODEL_RECIPES, RECIPES
 from exactgrad.recipes.base import Bundled, Large
 from exactgrad.recipes.settings import settings_from_json
 from exactgrad.recipes.training import TRAIN, TextTraining
+from exactgrad.scripts import script as scripts
 
 
 class Script(NamedTuple):
     path: PathLike
     args: Sequence[str] | None  # instead of the recorded ones
-    # From the path, arguments and recipe. It may need PyTorch, so a later layer supplies it.
-    make_run: Callable[[PathLike, Sequence[str], str], Run]
+    # It may need PyTorch, so a later layer supplies it.
+    make_run: Callable[[scripts.Script, Golden], Run]
+    workdir: PathLike | None = None
 
 
 class RunInputs(NamedTuple):
@@ -101,19 +103,21 @@ def target_of(
             return Target(name, path, golden, _model_run(golden, inputs, item), item)
         if not is_script(golden.header):
             return Target(name, path, golden, _recipe_run(golden, inputs), item)
-        run, command = _script_run(golden.header, inputs)
+        run, command = _script_run(golden, inputs)
         return Target(name, path, golden, run, item, command)
 
 
-def _script_run(header: Header, inputs: RunInputs) -> tuple[Run, list[str]]:
-    _check_version(header, SCRIPT_VERSION)
+def _script_run(golden: Golden, inputs: RunInputs) -> tuple[Run, list[str]]:
+    header = golden.header
+    if header.recipe_version > SCRIPT_VERSION:
+        _check_version(header, SCRIPT_VERSION)
     args = recorded_args(header)
     if (script := inputs.script) is None:
         raise FileError("it pins a script; name that with --script SCRIPT.py")
     for role, file in header.data.items():
         _input(role, file, inputs)
     command = [os.fspath(script.path), *(args if script.args is None else script.args)]
-    return script.make_run(command[0], command[1:], header.recipe), command
+    return script.make_run(scripts.Script(command[0], command[1:], script.workdir), golden), command
 
 
 def _recipe_run(golden: Golden, inputs: RunInputs) -> Run:

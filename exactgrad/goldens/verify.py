@@ -1,15 +1,20 @@
 """Checks a run against its golden and, if the bits differ, replays it to find the node at fault."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from exactgrad.backends.backend import Call, observe_calls
-from exactgrad.backends.selection import current_backend, use_backend, why_unavailable
+from exactgrad.backends.selection import (
+    changing_backend,
+    current_backend,
+    use_backend,
+    why_unavailable,
+)
 from exactgrad.errors import ExactGradError
 from exactgrad.goldens.chain import BEGINNING, ChainObserver, ChainState, StepRecord
 from exactgrad.goldens.differences import (
     Difference,
+    compare_endings,
     compare_entries,
     compare_events,
     compare_pinned_nodes,
@@ -21,6 +26,7 @@ from exactgrad.goldens.record import Progress, no_progress
 from exactgrad.goldens.runs import Run
 from exactgrad.goldens.scripts import TORCH_SCRIPT, is_script, silenced
 from exactgrad.io.text import counted
+from exactgrad.scripts.coverage import Note
 
 
 class Checker:
@@ -54,6 +60,9 @@ class Checker:
         if self._difference is None and steps < self._last:
             note = f"the run ended after {counted(steps, 'step')} of {self.golden.steps:,}"
             return Difference(steps + 1, since=self._agreed, notes=[note])
+        if self._difference is None and steps == self.golden.steps and self.golden.ending:
+            outcome = self.observer.outcome
+            return compare_endings(self.golden, outcome.ending if outcome else ())
         return self._difference
 
     @property
@@ -69,7 +78,7 @@ class Checker:
             self._difference = self._compare(step_record)
             self.latest = step_record if self._difference or step == self._last else None
         self._progress(step_record.entry)
-        if step == self._end:
+        if step == self._end and not (step == self.golden.steps and self.golden.ending):
             return False
         return self._difference is None or not self._may_stop or step < (self._keep_step or 0)
 
@@ -145,11 +154,12 @@ def _run_again(
 ) -> tuple[StepRecord | None, set[str]]:
     """Switch to `backend` after a step. Gives the last record, and the backends used since."""
     latest: StepRecord | None = None
+    in_force = current_backend().name if after > checker.start.step else backend
 
     def switch_backend(step_record: StepRecord) -> bool:
-        nonlocal latest
+        nonlocal latest, in_force
         if step_record.entry.step == after:
-            switch.enter_context(use_backend(backend))
+            in_force = backend
             observer.backends.clear()
         if step_record.entry.step <= after:
             return True
@@ -157,9 +167,7 @@ def _run_again(
         return on_record(step_record)
 
     observer = ChainObserver(switch_backend, keep_events=True, start=checker.start)
-    first = current_backend().name if after > checker.start.step else backend
-    # The outer block also undoes a switch that was made inside one of a script's own blocks.
-    with use_backend(first), ExitStack() as switch:
+    with changing_backend(lambda: in_force):
         observer.follow(run, checker.golden.header)
     return latest, observer.backends
 
@@ -188,6 +196,7 @@ class Verdict:
     step_record: StepRecord | None  # of `keep_step`; else the step that differs, or the last
     work: int
     backends: frozenset[str]  # that did the computing
+    warnings: Sequence[Note] = ()
 
 
 class _WorkMeter:
@@ -220,11 +229,14 @@ def verify(
         with observe_calls(meter):
             checker.observer.follow(run, golden.header)
         difference, steps = checker.difference(), checker.observer.steps
-        if difference and difference.step <= min(steps, golden.steps):
+        if difference and not difference.is_ending and difference.step <= min(steps, golden.steps):
             work = meter.work * (difference.step - difference.since) // (steps - start.step)
             _diagnose(run, checker, difference, backend, work)
     step_record = checker.kept if keep_step else checker.latest
-    return Verdict(difference, step_record, meter.work, frozenset(checker.observer.backends))
+    backends, outcome = frozenset(checker.observer.backends), checker.observer.outcome
+    return Verdict(
+        difference, step_record, meter.work, backends, outcome.warnings if outcome else ()
+    )
 
 
 def _diagnose(run: Run, checker: Checker, difference: Difference, backend: str, work: int) -> None:

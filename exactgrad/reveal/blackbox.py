@@ -14,7 +14,8 @@ import numpy as np
 import exactgrad as eg
 from exactgrad.backends.arrays import Array
 from exactgrad.errors import ArgumentError, MissingDependencyError
-from exactgrad.goldens.scripts import ScriptError, script_function, script_of
+from exactgrad.goldens.scripts import script_function, script_of
+from exactgrad.scripts.script import ScriptError
 
 _FORMS = "as in numpy.sum or file.py:function"
 _NICKNAMES = {"np": "numpy", "eg": "exactgrad"}

@@ -90,7 +90,6 @@ class _Locator(ChainObserver):
         self._ended(phase="backward", op=node.op, module=str(node.label or "") or None)
 
     def dispatched(self, op: str) -> None:
-        """A PyTorch script's operation has ended; its events, if it has any, come next."""
         self._ended(op=op)
 
     def note(self, event: Event) -> None:

@@ -1,14 +1,9 @@
 """The dispatch mode: every PyTorch operation is passed on, replaced or refused."""
 
-import os
-import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
-from types import FrameType
 from typing import Any, TypeAlias
 
 import torch
@@ -16,10 +11,10 @@ from torch._C._dynamo import eval_frame
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_map_only
 
-import exactgrad
 from exactgrad.backends.selection import current_numerics
 from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
 from exactgrad.scopes import setting
+from exactgrad.scripts.hooks import user_line
 from exactgrad.torch.coverage import COMPOSITE, Kind, classify
 from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.libraries import library_line
@@ -42,12 +37,8 @@ Observer: TypeAlias = Callable[[Operator, Args, Kwargs, list[torch.Tensor]], Non
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("torch observers", default=())
 _is_inner: ContextVar[bool] = ContextVar("inside a replacement", default=False)
 
+LIFT = torch.ops.aten.lift_fresh.default
 _VIEW_TRACKING = torch._C.DispatchKey.ADInplaceOrView
-
-_LIBRARIES = tuple(
-    os.path.join(folder, "")
-    for folder in (*exactgrad.__path__, *torch.__path__, sysconfig.get_path("stdlib"))
-)
 
 
 @contextmanager
@@ -84,6 +75,12 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
     def _should_skip_dynamo(cls) -> bool:
         return False  # the wrapper would import the compiler, and slow every call; see below
 
+    def refused(self, error: ExactGradError) -> None:
+        """Hears of an error that plain PyTorch would not raise, before the program can catch it."""
+
+    def lifted(self, tensor: torch.Tensor) -> None:
+        """Hears of a tensor that was made from numpy's or Python's numbers."""
+
     def __torch_dispatch__(
         self, operator: Operator, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
@@ -93,6 +90,8 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
             return run_composite(self, operator, args, kwargs)
         try:
             if kind is Kind.EXACT:
+                if operator is LIFT:
+                    self.lifted(args[0])
                 return pass_on(operator, args, kwargs)
             if kind is Kind.NOT_COVERED:
                 raise NotCoveredError(reason)
@@ -100,7 +99,11 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
         except NotCoveredError as error:
             if _is_inner.get():  # the user knows only the outermost operation
                 raise NotCoveredError(f"{error} (in its step {operator})") from None
-            raise _refusal(operator, str(error)) from None
+            self.refused(refusal := _refusal(operator, str(error)))
+            raise refusal from None
+        except BackendError as error:
+            self.refused(error)
+            raise
         if (observers := _observers.get()) and not _is_inner.get():
             results = outputs(operator, args, kwargs, result)
             for observer in observers:
@@ -127,7 +130,7 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def _inside(self) -> Iterator[None]:
-        with _reentered(self), setting(_is_inner, True):
+        with reentered(self), setting(_is_inner, True):
             yield
 
 
@@ -151,7 +154,7 @@ def outputs(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> list
 def run_composite(mode: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     """Runs a composite as the operations in which PyTorch spells it outside `inference_mode`."""
     # Untracked, a weight's transpose loses `requires_grad`, by which matmul chooses its kernel.
-    with _reentered(mode), torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
+    with reentered(mode), torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
         if operator is aten.rms_norm.default:
             return _rms_norm(*args, **kwargs)
         return operator._op_dk(COMPOSITE, *args, **kwargs)
@@ -177,7 +180,7 @@ _library.impl("rms_norm", _rms_norm, "AutogradCPU")
 
 
 @contextmanager
-def _reentered(mode: Any) -> Iterator[None]:
+def reentered(mode: Any) -> Iterator[None]:
     """PyTorch takes a mode off its stack while the mode handles a call."""
     torch._C._push_on_torch_dispatch_stack(mode)
     try:
@@ -207,20 +210,6 @@ def _refusal(operator: Operator, reason: str) -> NotCoveredError:
     parts = {"in": node and node.name(), "at": line, "via": library_line(line)}
     place = "".join(f" {word} {part}" for word, part in parts.items() if part)
     return NotCoveredError(f"{operator}{place} cannot be exact: {reason}")
-
-
-def user_line() -> str | None:
-    """FILE:LINE of the innermost frame outside Python, installed packages and exactgrad."""
-    frame: FrameType | None = sys._getframe()
-    while frame and not _is_users(frame.f_code.co_filename):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else None
-
-
-@cache
-def _is_users(file: str) -> bool:
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-    return not (is_installed or file.startswith((*_LIBRARIES, "<frozen", "<eval_with_key")))
 
 
 # The switches belong to the process, so the last thread to leave puts them back.

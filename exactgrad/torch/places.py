@@ -7,7 +7,7 @@ are numbered as they are made, so it is enough to note the number at each module
 import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -16,6 +16,7 @@ from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
 
 from exactgrad.observers import Label
+from exactgrad.scripts.hooks import wrapped
 
 FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
 _MAX_SPANS = 1 << 18
@@ -27,18 +28,33 @@ class Place(NamedTuple):
     module: str  # empty in the outermost module, and outside all
 
 
-class Places:
-    """Follows the thread that enters it. A subclass may extend the four methods that hooks call."""
+class _Here(threading.local):
+    """Where one thread is."""
 
     def __init__(self) -> None:
+        self.depth = 0
+        self.running: list[Label] = []
+        self.span_starts: list[int] = []
+        self.span_labels: list[Label | None] = []
+        self.may_be_updating = False
+
+
+class Places:
+    """A subclass may extend the four methods that hooks call."""
+
+    def __init__(self, is_followed: Callable[[], bool] | None = None) -> None:
+        """`is_followed` tells whether to follow the thread that asks; by default, only this one."""
         self.names = Names()
         self.sweeps = 0  # begun; activation checkpointing's nested ones do not count
-        self.depth = 0  # of sweeps in progress
-        self._running: list[Label] = []
-        self._span_starts: list[int] = []
-        self._span_labels: list[Label | None] = []
-        self._may_be_updating = False
+        thread = threading.get_ident()
+        self._is_followed = is_followed or (lambda: threading.get_ident() == thread)
+        self._here = _Here()
         self._hooks = ExitStack()
+
+    @property
+    def depth(self) -> int:
+        """Of this thread's sweeps in progress."""
+        return self._here.depth
 
     def __enter__(self) -> Self:
         for handle in (
@@ -48,20 +64,20 @@ class Places:
             optimizers.register_optimizer_step_post_hook(lambda it, *_: self.updated(it)),
         ):
             self._hooks.enter_context(handle)
-        self._hooks.enter_context(_wrapped(torch.nn.Module, "_call_impl", self.call))
+        self._hooks.enter_context(self._wrapped(torch.nn.Module, "_call_impl", self.call))
         # Tensor.backward, autograd.backward and autograd.grad all end here, however imported.
-        self._hooks.enter_context(_wrapped(torch.autograd, "_engine_run_backward", self.sweep))
+        self._hooks.enter_context(self._wrapped(torch.autograd, "_engine_run_backward", self.sweep))
         return self
 
     def __exit__(self, *error: object) -> None:
         self._hooks.close()
 
     def here(self) -> Place:
-        label = self._running[-1] if self._running else None
-        if self.depth:
+        label = self._here.running[-1] if self._here.running else None
+        if self._here.depth:
             return Place(self.sweeps, BACKWARD, str(label or self._maker_of_node() or ""))
         # Clipping and a hand-written update count too; an optimizer's closure does not.
-        if self._may_be_updating and label is None and not torch.is_grad_enabled():
+        if self._here.may_be_updating and label is None and not torch.is_grad_enabled():
             return Place(max(self.sweeps, 1), OPTIMIZER, "")
         return Place(self.sweeps + 1, FORWARD, str(label or ""))
 
@@ -69,42 +85,54 @@ class Places:
         self.names.explore(module)
         label = self.names.label(module)
         # One that nobody owns, such as a loss made on the spot, is part of its caller.
-        self._running.append(self._running[-1] if self._running and not label.parent else label)
-        self._may_be_updating = False
+        self._here.running.append(
+            self._here.running[-1] if self._here.running and not label.parent else label
+        )
+        self._here.may_be_updating = False
         self._begin_span()
         try:
             return call(module, *args, **kwargs)
         finally:
-            self._running.pop()
+            self._here.running.pop()
             self._begin_span()
 
     def sweep(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
-        self.sweeps += not self.depth
-        self.depth += 1
-        callers, self._running = self._running, []
+        self.sweeps += not self._here.depth
+        self._here.depth += 1
+        callers, self._here.running = self._here.running, []
         try:
             return run(roots, *args, **kw)
         finally:
-            self.depth -= 1
-            self._running, self._may_be_updating = callers, True
+            self._here.depth -= 1
+            self._here.running, self._here.may_be_updating = callers, True
 
     def updating(self, optimizer: Any) -> None:
-        self._may_be_updating = True
+        self._here.may_be_updating = True
 
     def updated(self, optimizer: Any) -> None:
         """An optimizer's step() has ended."""
+
+    def _wrapped(
+        self, owner: Any, name: str, method: Callable[..., Any]
+    ) -> AbstractContextManager[None]:
+        def wrapper(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if self._is_followed():
+                return method(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        return wrapped(owner, name, wrapper)
 
     def _registered(self, module: Any, name: str, parameter: Any) -> None:
         self.names.label(module)
 
     def _begin_span(self) -> None:
         number = torch.autograd._get_sequence_nr()
-        if self._span_starts and self._span_starts[-1] == number:
-            del self._span_starts[-1], self._span_labels[-1]
-        elif len(self._span_starts) == _MAX_SPANS:
-            del self._span_starts[: _MAX_SPANS // 2], self._span_labels[: _MAX_SPANS // 2]
-        self._span_starts.append(number)
-        self._span_labels.append(self._running[-1] if self._running else None)
+        if self._here.span_starts and self._here.span_starts[-1] == number:
+            del self._here.span_starts[-1], self._here.span_labels[-1]
+        elif len(self._here.span_starts) == _MAX_SPANS:
+            del self._here.span_starts[: _MAX_SPANS // 2], self._here.span_labels[: _MAX_SPANS // 2]
+        self._here.span_starts.append(number)
+        self._here.span_labels.append(self._here.running[-1] if self._here.running else None)
 
     def _maker_of_node(self) -> Label | None:
         node = torch._C._current_autograd_node()
@@ -113,8 +141,8 @@ class Places:
         if isinstance(node, torch._C._functions.AccumulateGrad):  # which has no number
             leaf = node.variable
             return next((name.parent for name, p in self.names.parameters() if p is leaf), None)
-        index = bisect_right(self._span_starts, node._sequence_nr())
-        return self._span_labels[index - 1] if index else None
+        index = bisect_right(self._here.span_starts, node._sequence_nr())
+        return self._here.span_labels[index - 1] if index else None
 
 
 class Names:
@@ -163,20 +191,3 @@ def _lies_within(label: Label | None, ancestor: Label) -> bool:
     while label is not None and label is not ancestor:
         label = label.parent
     return label is ancestor
-
-
-@contextmanager
-def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """In this thread, `owner.name(...)` becomes `wrapper(original, ...)`."""
-    original, thread = getattr(owner, name), threading.get_ident()
-
-    def replacement(*args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() != thread:
-            return original(*args, **kwargs)
-        return wrapper(original, *args, **kwargs)
-
-    setattr(owner, name, replacement)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

@@ -1,9 +1,11 @@
 """Runs a script on PyTorch's own kernels, and computes each call with ours too, on the side."""
 
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,18 +15,21 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from exactgrad.backends import fpstate
 from exactgrad.backends.backend import observe_calls
 from exactgrad.diff.encodings import encoding_of
-from exactgrad.goldens.scripts import ScriptError, script_run
 from exactgrad.io.files import PathLike
+from exactgrad.scripts.hooks import user_line
+from exactgrad.scripts.script import Script, ScriptError
+from exactgrad.scripts.threads import Stop
+from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.torch.coverage import UNKNOWN, Kind, classify, made_unknown_floats
 from exactgrad.torch.dtypes import COMPUTED_IN, is_float, why_not_covered
 from exactgrad.torch.kernels.table import Operator
-from exactgrad.torch.mode import compute, outputs, run_composite, user_line
+from exactgrad.torch.mode import LIFT, compute, outputs, run_composite
 from exactgrad.torch.places import Place, Places
 from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of, tensors_in
 from exactgrad.torch_audit.causes import CauseSearch, aliased, host_array, sample_of
 from exactgrad.torch_audit.deviation import Deviation
 from exactgrad.torch_audit.findings import Findings, FirstDifference, Row, Site, Skipped
-from exactgrad.torch_audit.script import watching
+from exactgrad.torch_audit.script import TorchWatcher
 
 _TINY = torch.ones((), dtype=torch.int32, device="cpu").view(torch.float32)  # a subnormal
 
@@ -41,35 +46,76 @@ def audit_script(
     on_call: Callable[[Place], None] = lambda place: None,
 ) -> Findings:
     """A script that fails or is interrupted raises nothing: see the findings' `ending`."""
-    run, findings = script_run(path, args), Findings(os.fspath(path))
-    places = _FirstSteps(steps, on_call)
-    with watching(places, _AuditMode(findings, places.place)):
-        try:
-            run(lambda computed: None)
-        except _StepLimitReached:
-            findings.ending = "stopped"
-        except KeyboardInterrupt:
-            findings.ending = "interrupted"
-        except ScriptError as error:
-            findings.ending, findings.failure = "failed", str(error)
-        findings.pytorch = {
-            "version": str(torch.__version__),
-            "cpu_capability": torch.backends.cpu.get_cpu_capability(),
-            "threads": torch.get_num_threads(),  # as the script has set it
-        }
-    findings.steps = places.sweeps
+    script, findings = Script(path, args), Findings(os.fspath(path))
+    audit = _Audit(findings, steps, on_call)
+    try:
+        script.run(Watch(audit, findings.coverage))
+    except _StepLimitReached:
+        findings.ending = "stopped"
+    except KeyboardInterrupt:
+        findings.ending = "interrupted"
+    except ScriptError as error:
+        findings.ending, findings.failure = "failed", str(error)
+    findings.steps = audit.places.sweeps
     return findings
 
 
-class _StepLimitReached(BaseException):
-    """Passes through a script's `except Exception`."""
+class _Audit(TorchWatcher):
+    """Each call is compared on its own, so the order of the threads' steps does not matter."""
+
+    def __init__(
+        self,
+        findings: Findings,
+        steps: int | None = None,
+        on_call: Callable[[Place], None] = lambda place: None,
+    ) -> None:
+        self.findings, self._steps, self._on_call = findings, steps, on_call
+        self.searches: dict[Any, CauseSearch] = {}
+        self.shapes_seen: Counter[Operator] = Counter()
+        self.lock = threading.RLock()
+
+    def make_places(self) -> Places:
+        self._first_steps = _FirstSteps(self._steps, self._on_call, self.is_followed)
+        return self._first_steps
+
+    def make_mode(self) -> "_AuditMode":
+        return _AuditMode(self)
+
+    @contextmanager
+    def process(self, watch: Watch) -> Iterator[None]:
+        with super().process(watch):
+            try:
+                yield
+            finally:
+                self.findings.pytorch = {
+                    "version": str(torch.__version__),
+                    "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+                    "threads": torch.get_num_threads(),  # as the script has set it
+                }
+
+    def for_child(self) -> Callable[[], Watcher]:
+        return partial(_Audit, Findings(self.findings.script))
+
+    def here(self, kind: Kind) -> Place | None:
+        """Of a call of this kind; None where nothing is to be noted."""
+        if self.watch.coverage.is_child:
+            if kind is not Kind.RANDOM:
+                self.watch.coverage.gap("arithmetic runs in another process, and is not compared")
+            return None
+        return self._first_steps.place() if self.watch.is_running else None
+
+
+class _StepLimitReached(Stop):
+    pass
 
 
 class _FirstSteps(Places):
     """A step's update follows its backward(), so the script goes on until it begins the next."""
 
-    def __init__(self, steps: int | None, on_call: Callable[[Place], None]) -> None:
-        super().__init__()
+    def __init__(
+        self, steps: int | None, on_call: Callable[[Place], None], is_followed: Callable[[], bool]
+    ) -> None:
+        super().__init__(is_followed)
         self._steps, self._on_call = steps, on_call
 
     def place(self) -> Place | None:
@@ -93,13 +139,10 @@ class _FirstSteps(Places):
 
 
 class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
-    """`here` gives the place, or None where nothing is to be noted."""
-
-    def __init__(self, findings: Findings, here: Callable[[], Place | None]) -> None:
+    def __init__(self, audit: _Audit) -> None:
         super().__init__()
-        self._findings, self._here = findings, here
-        self._searches: dict[Any, CauseSearch] = {}
-        self._shapes_seen: Counter[Operator] = Counter()
+        self._audit, self._findings, self._here = audit, audit.findings, audit.here
+        self._searches, self._shapes_seen = audit.searches, audit.shapes_seen
 
     def __torch_dispatch__(
         self, operator: Operator, types: Any, args: Args = (), kwargs: Kwargs | None = None
@@ -108,8 +151,11 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
         kind, reason = _classify(operator, types, args, kwargs)
         if kind is Kind.COMPOSITE:
             return run_composite(self, operator, args, kwargs)
-        if kind is Kind.REPLACED and (place := self._here()):
-            return self._run_both(place, operator, args, kwargs)
+        if kind is Kind.REPLACED and (place := self._here(kind)):
+            with self._audit.lock:
+                return self._run_both(place, operator, args, kwargs)
+        if operator is LIFT:
+            self._audit.lifted(args[0])
         result = operator(*args, **kwargs)
         if kind is Kind.RANDOM:
             self._skip(Kind.RANDOM, operator, "each side has its own generator")
@@ -178,7 +224,7 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
         return self._searches[key], is_new
 
     def _skip(self, kind: Kind, operator: Operator, reason: str) -> None:
-        if self._here():
+        if self._here(kind):
             caution = _CAUTION if _shown_name(operator) in _MODE_SENSITIVE else ""
             skipped = Skipped(kind.value, _shown_name(operator), reason + caution)
             if skipped not in self._findings.skipped:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from exactgrad.diff.encodings import Encoding
+from exactgrad.scripts.coverage import Coverage, Note
+from exactgrad.torch.coverage import Kind
 from exactgrad.torch.places import Place
 from exactgrad.torch_audit.causes import Cause, CauseSearch
 from exactgrad.torch_audit.deviation import Deviation
@@ -77,6 +79,17 @@ class Findings:
     steps: int = 0
     ending: str = "finished"  # or stopped, failed, interrupted
     failure: str | None = None
+    coverage: Coverage = field(default_factory=Coverage)
+
+    @property
+    def gaps(self) -> list[Note]:
+        """All that went uncompared, random draws aside."""
+        uncompared = [
+            Note(f"{skipped.operation} was not compared: {skipped.reason}", line)
+            for skipped, line in self.skipped_at.items()
+            if skipped.kind != Kind.RANDOM.value
+        ]
+        return uncompared + self.coverage.gaps
 
     @property
     def calls(self) -> int:
@@ -84,10 +97,11 @@ class Findings:
 
     @property
     def status(self) -> str:
-        """A run that broke off proves no agreement."""
+        """A run that broke off, or has a gap, proves no agreement."""
         if self.first:
             return "different"
-        return "same" if self.rows and self.ending in ("finished", "stopped") else "error"
+        is_whole = self.ending in ("finished", "stopped") and not self.gaps
+        return "same" if self.rows and is_whole else "error"
 
     def differing_rows(self) -> dict[Site, Row]:
         """Folded: `layers.0.2` and `layers.1.2` become `layers.*.2`; a shared number stays."""

@@ -5,6 +5,7 @@ from html import escape
 
 from exactgrad.io.html import html_page
 from exactgrad.io.text import counted, printable
+from exactgrad.scripts.hooks import short_line
 from exactgrad.torch_audit import report
 from exactgrad.torch_audit.findings import Findings, Row, Site
 
@@ -52,6 +53,7 @@ def _body(findings: Findings) -> Iterator[str]:
     yield f'<p class="{findings.status}"><b>{_text(report.verdict(findings))}</b></p>'
     if ending := report.ending(findings):
         yield f"<p>{_text(ending)}</p>"
+    yield from (f"<p>{_text(note)}</p>" for note in report.notes(findings))
     if first := findings.first:
         facts = (f"<dt>{k}</dt><dd>{_text(v)}</dd>" for k, v in report.first_facts(first))
         yield _section(f"First difference: {report.first_title(first)}", ["<dl>", *facts, "</dl>"])
@@ -90,7 +92,7 @@ def _row(module: str, row: Row) -> str:
 
 def _skipped(findings: Findings) -> Iterator[str]:
     for skipped, calls in sorted(findings.skipped.items()):
-        line = report.short_line(findings.skipped_at[skipped]) or ""
+        line = short_line(findings.skipped_at[skipped]) or ""
         reason = f"{skipped.kind}; {skipped.reason}"
         cells = (skipped.operation, counted(calls, "call"), line, reason)
         yield "<tr>" + "".join(f'<td class="text">{_text(cell)}</td>' for cell in cells) + "</tr>"

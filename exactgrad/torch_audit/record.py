@@ -5,9 +5,11 @@ late, and the observers are told meanwhile which operations are its own.
 """
 
 import random
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -18,52 +20,105 @@ from torch.utils.weak import WeakIdKeyDictionary
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.elements import ELEMENT_TYPES
 from exactgrad.backends.selection import current_backend
-from exactgrad.errors import ArgumentTypeError
+from exactgrad.errors import ArgumentTypeError, ExactGradError
 from exactgrad.goldens.chain import ChainObserver, Event
 from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE
 from exactgrad.goldens.runs import Computed, Named, OnStep
-from exactgrad.goldens.scripts import unique_names
-from exactgrad.observers import Label, observers
+from exactgrad.goldens.sweeps import no_step, unique_names
+from exactgrad.observers import Label, Observer, observe, observers
+from exactgrad.scripts.hooks import user_line
+from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.torch.arrays import host_view
-from exactgrad.torch.mode import exact, observing
+from exactgrad.torch.mode import ExactMode, exact, observing
 from exactgrad.torch.places import OPTIMIZER, Names, Places
 from exactgrad.torch.schemas import Args, Kwargs, name_of
-from exactgrad.torch_audit.script import watching
+from exactgrad.torch_audit.ending import note_held, noting_values
+from exactgrad.torch_audit.script import TorchWatcher
 
 _FLOATS = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
 
 
-@contextmanager
-def reporting_steps(on_step: OnStep) -> Iterator[None]:
-    """Generators start from 0, so a script that never seeds them repeats."""
-    steps = _Steps(on_step)
-    with watching(steps, exact()), observing(steps.operation):
-        random.seed(0)
-        np.random.seed(0)
-        torch.manual_seed(0)
-        yield
-    steps.report()
+class Recording(TorchWatcher, Observer):
+    def __init__(self, on_step: OnStep) -> None:
+        self._on_step = on_step
+
+    def make_places(self) -> Places:
+        self._steps = _Steps(self._on_step, self.watch, self.is_followed)
+        return self._steps
+
+    def make_mode(self) -> ExactMode:
+        return _WatchedMode(self)
+
+    @contextmanager
+    def process(self, watch: Watch) -> Iterator[None]:
+        """Generators start from 0, so a script that never seeds them repeats."""
+        with (
+            super().process(watch),
+            exact(),
+            observing(self._steps.operation),
+            observe(self),
+            noting_values(watch),
+        ):
+            random.seed(0)
+            np.random.seed(0)
+            torch.manual_seed(0)
+            yield
+
+    def for_child(self) -> Callable[[], Watcher]:
+        return partial(Recording, no_step)
+
+    def swept(self, value: Array, leaves: Sequence[Any]) -> None:
+        self.watch.coverage.gap(
+            "exactgrad's backward() runs, and is not pinned; for such a script, leave out --torch"
+        )
+
+    def finished(self, names: dict[str, Any]) -> None:
+        self._steps.report()
+        note_held(self.watch, names, self._steps.shapes)
+
+
+class _WatchedMode(ExactMode):
+    def __init__(self, watcher: TorchWatcher) -> None:
+        super().__init__()
+        self._watcher = watcher
+
+    def refused(self, error: ExactGradError) -> None:
+        """If the script goes on, it does so on a path that plain PyTorch never takes."""
+        refusal = str(error).replace(f" at {user_line()}", "")
+        self._watcher.watch.coverage.gap(f"a refusal was caught: {refusal}")
+
+    def lifted(self, tensor: torch.Tensor) -> None:
+        self._watcher.lifted(tensor)
+
+
+class _Called(threading.local):
+    """The modules that a thread has called since its last backward(), in order."""
+
+    def __init__(self) -> None:
+        self.modules: dict[Any, None] = {}
 
 
 class _Steps(Places):
-    def __init__(self, on_step: OnStep) -> None:
-        super().__init__()
+    def __init__(self, on_step: OnStep, watch: Watch, is_followed: Callable[[], bool]) -> None:
+        super().__init__(is_followed)
+        self.shapes: set[torch.Size] = set()  # of the leaves, and of all of them in one vector
+        self._watch, self._lock = watch, threading.Lock()
         self._on_step = on_step
         self._observers = [
             observer for observer in observers() if isinstance(observer, ChainObserver)
         ]
-        self._called: dict[Any, None] = {}  # since the last backward(), in order
+        self._called = _Called()
         self._inner_leaves: list[weakref.ref[Any]] = []
         self._optimizers: list[Any] = []  # of the latest update
         self._owners = _Owners({})
-        self._state_types = frozenset({torch.float32})
+        self._state_types = _FLOATS if watch.follows else frozenset({torch.float32})
         # Of the step that is not yet reported:
         self._pinned: list[Named] = []
         self._leaves: list[Any] = []
         self._state: list[Named] | None = None
 
     def call(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._called[module] = None
+        self._called.modules[module] = None
         return super().call(call, module, *args, **kwargs)
 
     def sweep(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
@@ -71,6 +126,12 @@ class _Steps(Places):
             # Weakly, to lose the detached inputs in activation checkpointing.
             self._inner_leaves += map(weakref.ref, _leaves_under(roots))
             return super().sweep(run, roots, *args, **kw)
+        if not self._watch.step():
+            return run(roots, *args, **kw)
+        with self._lock:
+            return self._step(run, roots, *args, **kw)
+
+    def _step(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
         self.report()
         asked = args[3]
         wanted = list(asked or _leaves_under(roots))
@@ -95,8 +156,7 @@ class _Steps(Places):
 
     def operation(self, operator: Any, args: Args, kwargs: Kwargs, results: list[Any]) -> None:
         for observer in self._observers:
-            if hasattr(observer, "dispatched"):  # a spot check hears of calls without events too
-                observer.dispatched(name_of(operator))
+            observer.dispatched(name_of(operator))
         _, phase, module = self.here()
         groups = [(module, results)]
         if phase == OPTIMIZER and any(observer.wants_events for observer in self._observers):
@@ -124,7 +184,7 @@ class _Steps(Places):
 
     def _swept(self, roots: list[Named], pairs: list[tuple[Any, Any]]) -> None:
         gradients = {id(leaf): gradient for leaf, gradient in pairs}
-        # Stored goldens of float32 training leave out state of any other type.
+        # Goldens of float32 training in the first version leave out state of any other type.
         if any(gradient.dtype is not torch.float32 for gradient in gradients.values()):
             self._state_types = _FLOATS
         leaves = _by_name((leaf for leaf, _ in pairs), self.names)
@@ -134,7 +194,9 @@ class _Steps(Places):
             *self._buffers(),
         ]
         self._leaves = [leaf for leaf in leaves.values() if isinstance(leaf, torch.Tensor)]
-        self._called, self._state = {}, None
+        self._called.modules, self._state = {}, None
+        self.shapes |= {leaf.shape for leaf in self._leaves}
+        self.shapes.add(torch.Size([sum(leaf.numel() for leaf in self._leaves)]))
         self._owners = _Owners(self._weights([]))
         for observer in self._observers:
             observer.settle()
@@ -157,7 +219,7 @@ class _Steps(Places):
         """Those that `state_dict` would hold, such as batch norm's running statistics."""
         return [
             _pinned_copy(STATE, str(Label(name, self.names.label(module))), buffer)
-            for module in self._called
+            for module in self._called.modules
             for name, buffer in module._buffers.items()
             if self._is_state(buffer) and name not in module._non_persistent_buffers_set
         ]

@@ -1,13 +1,13 @@
 """An audit's findings as sentences, as lines for a terminal, and as JSON."""
 
 import math
-import os
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from exactgrad.io.text import counted, table
+from exactgrad.scripts.coverage import GapError
+from exactgrad.scripts.hooks import short_line
 from exactgrad.torch_audit.deviation import KINDS, Deviation
 from exactgrad.torch_audit.findings import Findings, FirstDifference, Row, Site
 
@@ -37,6 +37,7 @@ def report_lines(findings: Findings, every_row: bool = False) -> Iterator[str]:
         yield from ("", "not compared")
         yield from _skipped(findings)
     yield ""
+    yield from notes(findings)
     yield from filter(None, (ending(findings), verdict(findings)))
 
 
@@ -71,6 +72,8 @@ def report_json(findings: Findings) -> dict[str, Any]:
         "calls": findings.calls,
         "first": findings.first and _first_json(findings.first),
         "rows": [site._asdict() | _row_json(row) for site, row in findings.rows.items()],
+        "gaps": [gap.as_json() for gap in findings.gaps],
+        "warnings": [warning.as_json() for warning in findings.coverage.warnings],
         "not_compared": [
             skipped._asdict() | {"calls": calls, "line": short_line(findings.skipped_at[skipped])}
             for skipped, calls in sorted(findings.skipped.items())
@@ -104,11 +107,6 @@ def _row_json(row: Row) -> dict[str, Any]:
         **{kind: found.kinds[kind] for kind in KINDS},
         "causes": [cause._asdict() | {"elements": count} for cause, count in row.causes()],
     }
-
-
-def short_line(line: str | None) -> str | None:
-    """FILE:LINE, from the current folder if the file is in it."""
-    return line and line.removeprefix(os.path.join(Path.cwd(), ""))
 
 
 def setting(findings: Findings) -> str:
@@ -178,6 +176,11 @@ def agreeing_operations(findings: Findings) -> list[str]:
     return sorted({site.operation for site in findings.rows} - differing)
 
 
+def notes(findings: Findings) -> Iterator[str]:
+    yield from (f"not covered: {gap}" for gap in findings.coverage.gaps)
+    yield from (f"warning: {warning}" for warning in findings.coverage.warnings)
+
+
 def ending(findings: Findings) -> str | None:
     return {
         "stopped": f"stopped after {counted(findings.steps, 'step')}",
@@ -190,6 +193,8 @@ def _problem(findings: Findings) -> str:
     """Why there is no verdict."""
     if findings.ending == "interrupted":
         return "interrupted"
+    if findings.gaps and not findings.failure:
+        return str(GapError(findings.gaps))
     return (
         findings.failure or "the script ran no floating-point arithmetic on the CPU that we cover"
     )

@@ -1,24 +1,91 @@
 """How a PyTorch script is watched in this process, and leaves the process as it found it."""
 
 import random
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn.modules import module as modules
 from torch.optim import optimizer as optimizers
 from torch.utils import _python_dispatch as dispatch
 
+from exactgrad.scripts.hooks import caller, is_within, wrapped
+from exactgrad.scripts.watch import OTHER_THREAD, Watch, Watcher
+from exactgrad.torch.mode import reentered
 from exactgrad.torch.places import Places
 
+_ENDING = "exactgrad.torch_audit.ending"  # whose hook may stand before ours
 
-@contextmanager
-def watching(places: Places, mode: AbstractContextManager[Any]) -> Iterator[None]:
-    """Run the script inside. `places` follows its steps and modules; `mode` gets its calls."""
-    with _settings_restored(), _interop_threads_settable(), places, mode, _modes_closed():
-        yield
+
+class TorchWatcher(Watcher, ABC):
+    """A subclass's places follow the steps and modules, and its modes get every thread's calls."""
+
+    @abstractmethod
+    def make_places(self) -> Places: ...
+
+    @abstractmethod
+    def make_mode(self) -> Any: ...
+
+    @contextmanager
+    def process(self, watch: Watch) -> Iterator[None]:
+        self.watch, self._thread = watch, threading.get_ident()
+        self.places = self.make_places()
+        with (
+            _settings_restored(),
+            _interop_threads_settable(),
+            wrapped(torch.Tensor, "numpy", self._leaving),
+            self.places,
+            self.make_mode(),
+            _modes_closed(),
+        ):
+            yield
+
+    @contextmanager
+    def thread(self) -> Iterator[None]:
+        # Entering a mode would save and restore flags that belong to the whole process.
+        with reentered(self.make_mode()), _modes_closed():
+            yield
+
+    def is_followed(self) -> bool:
+        """For the places, which ask when a module is called and when a sweep begins."""
+        if self.watch.threads.is_followed or threading.get_ident() == self._thread:
+            return True
+        self.watch.coverage.gap(OTHER_THREAD)
+        return False
+
+    def lifted(self, tensor: Any) -> None:
+        """For the mode. PyTorch's own constants, such as an optimizer's count, are no suspects."""
+        round_trips = self.watch.round_trips
+        if tensor.is_floating_point() and round_trips.suspects(tensor.numel()):
+            maker = caller("exactgrad", "torch._tensor", "torch._dynamo", "torch._compile")
+            if not is_within(maker, "torch") and (array := host_values(tensor)) is not None:
+                round_trips.arriving(array)
+
+    def _leaving(self, numpy: Callable[..., Any], tensor: Any, /, *args: Any, **kw: Any) -> Any:
+        array = numpy(tensor, *args, **kw)
+        if not is_within(caller(__name__, _ENDING, "torch._tensor"), "exactgrad", "torch"):
+            self.watch.round_trips.leaving(array)
+        return array
+
+
+def host_values(tensor: Any) -> NDArray[Any] | None:
+    """Its values exactly, unseen by any mode or hook; None if it has none to give."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        try:
+            tensor = tensor.detach().to_dense()
+            if tensor.is_complex():
+                tensor = torch.view_as_real(tensor.resolve_conj())
+            if tensor.is_floating_point() and tensor.element_size() < 4:
+                tensor = tensor.float()
+            array: NDArray[Any] = torch._C.TensorBase.numpy(tensor, force=True)
+        except (RuntimeError, TypeError, ValueError):  # as on the meta device
+            return None
+    return array
 
 
 @contextmanager

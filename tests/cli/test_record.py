@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from exactgrad.goldens.scripts import script_run
+from exactgrad.goldens.sweeps import Sweeps
+from exactgrad.scripts.script import Script
 from support.goldens import SCRIPT, assert_refused, exactgrad, good_value, plant_fault
 
 
@@ -56,7 +58,7 @@ def test_an_edit_that_moves_a_bit_is_found(folder, old, new, said):
 
 def test_a_fault_in_a_later_step_of_a_script_is_traced(monkeypatch):
     record()
-    run = script_run("script.py", [])
+    run = script_run(Script("script.py"), Sweeps)
     _, wrong = plant_fault(monkeypatch, "matmul", good_value(run, 3, "matvec"))
     (result,) = json.loads(verify("--json").stdout)["results"]
     node = result["difference"]["node"]

@@ -31,8 +31,8 @@ def test_without_the_fixture():
 """
 
 
-def run_pytest(folder, factor, *options):
-    (folder / "test_model.py").write_text(TESTS.replace("FACTOR", factor))
+def run_pytest(folder, factor, *options, tests=TESTS):
+    (folder / "test_model.py").write_text(tests.replace("FACTOR", factor))
     command = [
         sys.executable,
         "-B",
@@ -78,3 +78,58 @@ def test_the_plugin_is_installed_and_light(pytestconfig):
     assert pytestconfig.pluginmanager.has_plugin("exactgrad")
     program = "import sys, exactgrad.goldens.pytest_plugin; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+UNUSUAL = """\
+import threading, unittest
+import pytest
+import exactgrad as eg
+
+def step():
+    eg.sum(eg.tensor([1, 2], requires_grad=True) * FACTOR).backward()
+
+def test_asks_late(request):
+    request.getfixturevalue("exactgrad_golden")
+    step()
+
+@pytest.fixture
+def asking(request):
+    request.getfixturevalue("exactgrad_golden")
+
+def test_asks_through_another(asking):
+    step()
+
+def test_thread(exactgrad_golden):
+    thread = threading.Thread(target=step)
+    thread.start()
+    thread.join()
+
+def test_race(exactgrad_golden):
+    thread = threading.Thread(target=step)
+    thread.start()
+    step()
+    thread.join()
+
+@pytest.mark.usefixtures("exactgrad_golden")
+class Case(unittest.TestCase):
+    def test_fails(self):
+        step()
+        self.fail()
+
+    def test_subtest_fails(self):
+        step()
+        with self.subTest():
+            self.fail()
+
+    def test_skips(self):
+        step()
+        self.skipTest("no")
+"""
+
+
+def test_the_fixture_pins_however_it_is_asked_for_and_only_what_passes(tmp_path):
+    output = run_pytest(tmp_path, "3", "--regen-goldens", tests=UNUSUAL)
+    assert "steps race" in output
+    written = sorted(file.stem for file in (tmp_path / "goldens" / "test_model").iterdir())
+    assert written == ["test_asks_late", "test_asks_through_another", "test_thread"]
+    assert "3 failed" in run_pytest(tmp_path, "4", "-k", "asks or thread", tests=UNUSUAL)

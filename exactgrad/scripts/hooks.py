@@ -1,0 +1,120 @@
+"""Stepping in front of another library's function, and finding out who called it."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial, wraps
+from traceback import walk_tb
+from types import FrameType
+from typing import Any
+
+import exactgrad
+
+PACKAGE = __name__.rpartition(".")[0]
+_LIBRARIES = tuple(
+    os.path.join(folder, "") for folder in (*exactgrad.__path__, sysconfig.get_path("stdlib"))
+)
+
+# Looked up at each call: a package that imported a function during one run keeps it for the next.
+_wrappers: dict[tuple[Any, str], list[Callable[..., Any]]] = {}
+_listeners: list[Callable[[str, tuple[Any, ...]], None]] = []
+
+
+@contextmanager
+def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """In every thread, `owner.name(...)` becomes `wrapper(original, ...)`."""
+    original, wrappers = getattr(owner, name), _wrappers.setdefault((owner, name), [])
+
+    @wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        call = original
+        for outer in wrappers:
+            call = partial(outer, call)
+        return call(*args, **kwargs)
+
+    with ExitStack() as undo:
+        if not wrappers:
+            if name in vars(owner):
+                undo.callback(setattr, owner, name, original)
+            else:
+                undo.callback(delattr, owner, name)
+            setattr(owner, name, replacement)
+        wrappers.append(wrapper)
+        undo.callback(wrappers.remove, wrapper)
+        yield
+
+
+@contextmanager
+def listening(listener: Callable[[str, tuple[Any, ...]], None]) -> Iterator[None]:
+    """To Python's audit events, which tell of imports and new programs however they are spelled."""
+    _add_audit_hook()
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+@cache
+def _add_audit_hook() -> None:
+    """Once, because a hook cannot be removed."""
+
+    def tell(event: str, args: tuple[Any, ...]) -> None:
+        for listener in _listeners:
+            listener(event, args)
+
+    sys.addaudithook(tell)
+
+
+def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
+    """From this one outwards; by default from the caller's."""
+    frame = frame or sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def caller(*skipped: str) -> str:
+    """The name of the innermost module on the stack, but for this package and those `skipped`."""
+    names = (str(frame.f_globals.get("__name__")) for frame in frames())
+    return next((name for name in names if not is_within(name, PACKAGE, *skipped)), "")
+
+
+@cache
+def is_within(module: str, *packages: str) -> bool:
+    return any(module == package or module.startswith(f"{package}.") for package in packages)
+
+
+def user_line() -> str | None:
+    """FILE:LINE of the innermost frame outside Python, installed packages and exactgrad."""
+    for frame in frames():
+        if is_users(frame.f_code.co_filename):
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        if frame.f_globals.get("__name__") == f"{PACKAGE}.script":
+            break  # whatever lies further out started the script, and is no part of it
+    return None
+
+
+def line_of(error: BaseException) -> str | None:
+    """Like `user_line`, where the error was raised."""
+    places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    return next((f"{file}:{line}" for file, line in reversed(places) if is_users(file)), None)
+
+
+@cache
+def is_users(file: str) -> bool:
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
+    pytorch = (os.path.join(path, "") for path in getattr(sys.modules.get("torch"), "__path__", ()))
+    others = (*_LIBRARIES, *pytorch, "<frozen", "<eval_with_key")
+    return not (is_installed or file.startswith(others))
+
+
+def is_users_module(name: str) -> bool:
+    return is_users(getattr(sys.modules.get(name), "__file__", None) or "<frozen>")
+
+
+def short_line(line: str | None) -> str | None:
+    """FILE:LINE, from the current folder if the file is in it."""
+    return line and line.removeprefix(os.path.join(os.getcwd(), ""))

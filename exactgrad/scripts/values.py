@@ -1,0 +1,163 @@
+"""A script's ending: the tensors that it reads, saves or still holds after its last step."""
+
+import hashlib
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FrameType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from exactgrad.scripts.coverage import Coverage
+from exactgrad.scripts.hooks import PACKAGE, frames, is_users, user_line
+
+# Those read or saved by the main thread count in their order; the others have none.
+READ, SAVED, HELD = "read", "saved", "held"
+VALUE_KINDS = (READ, SAVED, HELD)
+MAX_VALUES = 10_000  # of each kind; the rest share one digest
+_MAX_EXPORTS = 1000
+
+_PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
+
+
+class Value(NamedTuple):
+    kind: str
+    dtype: str
+    shape: tuple[int, ...]
+    digest: str
+    number: str = ""  # if it has one element; only for messages, like the line
+    line: str | None = None
+
+    def describe(self) -> str:
+        return self.number or f"a {self.dtype} tensor of shape {self.shape}"
+
+
+def value_of(kind: str, dtype: str, array: NDArray[Any]) -> Value:
+    """`array` holds the tensor's values exactly, perhaps in a wider type."""
+    if array.dtype.kind == "f" and (nans := np.isnan(array)).any():
+        array = np.where(nans, array.dtype.type("nan"), array)
+    hasher = hashlib.sha256(f"{dtype} {list(array.shape)}\n".encode())
+    hasher.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).data)
+    number = repr(array.item()) if array.size == 1 else ""
+    return Value(kind, dtype, array.shape, hasher.hexdigest(), number)
+
+
+class Ending:
+    """Any step may be the last, so each begins the ending anew."""
+
+    def __init__(self) -> None:
+        self._ordered: dict[str, _Capped] = {}
+        self._held: set[Value] = set()
+        self._frames: list[FrameType] = []
+        self._thread = threading.get_ident()
+
+    def restart(self) -> None:
+        self._ordered, self._held = {}, set()
+        # A frame that is held keeps its variables when its function returns.
+        stacks = [*frames(), *frames(sys._current_frames().get(self._thread))]
+        self._frames = [frame for frame in stacks if _is_scripts(frame)]
+
+    def add(self, value: Value) -> None:
+        if value.kind == HELD or threading.get_ident() != self._thread:
+            self._held.add(value._replace(kind=HELD))
+        else:
+            self._ordered.setdefault(value.kind, _Capped()).add(value._replace(line=user_line()))
+
+    def values(self) -> list[Value]:
+        held = _Capped()
+        for value in sorted(self._held):
+            held.add(value)
+        kinds = (self._ordered.get(READ), self._ordered.get(SAVED), held)
+        return [value for kind in kinds if kind for value in kind.values]
+
+    def objects(self, names: dict[str, Any], is_opaque: Callable[[Any], bool]) -> Iterator[Any]:
+        """Whatever the script's variables lead to, and those of the functions that took a step."""
+        waiting: list[Any] = [names, *(dict(frame.f_locals) for frame in self._frames)]
+        self._frames, seen = [], {}
+        while waiting:
+            if id(it := waiting.pop()) not in seen:
+                seen[id(it)] = it
+                yield it
+                if not is_opaque(it):
+                    waiting += [part for part in _parts(it) if type(part) not in _PLAIN]
+
+
+def _is_scripts(frame: FrameType) -> bool:
+    """Not one of the program that started the script."""
+    if not is_users(frame.f_code.co_filename):
+        return False
+    outer = {each.f_globals.get("__name__") for each in frames(frame)}
+    return not outer.isdisjoint({f"{PACKAGE}.script", f"{PACKAGE}.threads"})
+
+
+def _parts(it: Any) -> Iterable[Any]:
+    kind = type(it)
+    if issubclass(kind, dict):
+        return list(dict.values(it))
+    if issubclass(kind, list | tuple | set | frozenset | deque):
+        return list(it)
+    if issubclass(kind, ModuleType):
+        return [vars(it)] if is_users(vars(it).get("__file__") or "<frozen>") else []
+    is_pythons = str(kind.__module__).partition(".")[0] in sys.stdlib_module_names
+    if is_pythons and kind is not SimpleNamespace:  # such as a queue, whose content is luck
+        return []
+    return [vars(it)] if kind.__dictoffset__ else []
+
+
+class _Capped:
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+
+    def add(self, value: Value) -> None:
+        if len(self.values) > MAX_VALUES:
+            both = bytes.fromhex(self.values.pop().digest + value.digest)
+            digest = hashlib.sha256(both).hexdigest()
+            value = Value(value.kind, "", (), digest, f"the values after the first {MAX_VALUES:,}")
+        self.values.append(value)
+
+
+def missing_values(expected: Sequence[Value], actual: Sequence[Value]) -> Iterator[Value]:
+    """A run may have more than was pinned: adding a `print` changes no result."""
+    for kind in VALUE_KINDS:
+        digests = [value.digest for value in actual if value.kind == kind]
+        start = 0
+        for value in (value for value in expected if value.kind == kind):
+            try:
+                found = digests.index(value.digest, start)
+            except ValueError:
+                yield value
+            else:
+                start = 0 if kind == HELD else found + 1
+
+
+class RoundTrips:
+    """Warns of values that seem to leave for numpy, and to come back changed."""
+
+    def __init__(self, coverage: Coverage) -> None:
+        self._coverage = coverage
+        self._lines: dict[int, str | None] = {}  # by size, of the latest to leave
+        self._digests: deque[int] = deque(maxlen=_MAX_EXPORTS)
+
+    def leaving(self, array: NDArray[Any]) -> None:
+        if array.dtype.kind == "f":
+            self._lines[array.size] = user_line()
+            self._digests.append(_checksum(array))
+
+    def suspects(self, size: int) -> bool:
+        return bool(self._lines) and (size in self._lines or user_line() in self._lines.values())
+
+    def arriving(self, array: NDArray[Any]) -> None:
+        if self.suspects(array.size) and _checksum(array) not in self._digests:
+            self._coverage.warn(
+                "values that left through numpy() seem to come back changed; "
+                "what numpy computes may differ between machines"
+            )
+
+
+def _checksum(array: NDArray[Any]) -> int:
+    """Values that were only moved about have the same."""
+    with np.errstate(all="ignore"):
+        return int(array.astype(np.float32).view(np.uint32).sum(dtype=np.uint64))

@@ -1,0 +1,109 @@
+"""The one way to watch a user's code. A command adds what it needs as a `Watcher`."""
+
+import atexit
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
+from threading import Thread
+from typing import Any, Self
+
+from exactgrad.backends.selection import current_backend, use_backend, use_numerics, use_order
+from exactgrad.scripts.coverage import Coverage
+from exactgrad.scripts.hooks import caller, is_within, wrapped
+from exactgrad.scripts.processes import Exit, Processes, exits_caught
+from exactgrad.scripts.threads import Threads
+from exactgrad.scripts.values import Ending, RoundTrips
+
+OTHER_PROCESS = "backward() runs in another process, whose steps are not pinned"
+OTHER_THREAD = "a thread that the script did not start computes, unwatched"
+
+
+class Watcher:
+    """Override what you need."""
+
+    def process(self, watch: "Watch") -> AbstractContextManager[Any]:
+        """Surrounds the whole run, in its first thread. Context variables reach the others."""
+        return nullcontext()
+
+    def thread(self) -> AbstractContextManager[Any]:
+        """Surrounds each thread that the script starts, and each task that it gives a pool."""
+        return nullcontext()
+
+    def for_child(self) -> Callable[[], "Watcher"]:
+        """Makes the watcher of a spawned process, so it must pickle. A fork keeps this one."""
+        return Watcher
+
+    def finished(self, names: dict[str, Any]) -> None:
+        """The script has run to its end, and these are its variables."""
+
+
+class Watch:
+    """`with Watch(watcher):` follows the block into its threads and processes.
+
+    Without `follows` it stays in this thread, as the first version of the scripts' recipes did.
+    """
+
+    def __init__(
+        self, watcher: Watcher, coverage: Coverage | None = None, follows: bool = True
+    ) -> None:
+        self.watcher, self.follows = watcher, follows
+        self.coverage = coverage or Coverage()
+        self.threads = Threads(self.coverage, watcher.thread)
+        self.processes = Processes(self.coverage, self._child_entry)
+        self.ending = Ending()
+        self.round_trips = RoundTrips(self.coverage)
+        self.exits: list[Exit] = []
+        self.is_running = False
+        self._hooks = ExitStack()
+        self._backend = current_backend()
+
+    def __enter__(self) -> Self:
+        coverage = self.coverage
+        with ExitStack() as hooks:
+            if not coverage.is_child:
+                hooks.enter_context(coverage.collecting())
+            self.exits = hooks.enter_context(exits_caught(coverage))
+            hooks.enter_context(self.watcher.process(self))
+            if self.follows:
+                hooks.enter_context(self.processes.following())
+                hooks.enter_context(self.threads.following())
+            else:
+                hooks.enter_context(wrapped(Thread, "start", self._start_unfollowed))
+            self._hooks, self.is_running = hooks.pop_all(), True
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.is_running = False
+        self._hooks.__exit__(*error)
+
+    def step(self) -> bool:
+        """Call as a `backward()` begins or ends. Tells whether it is one of this run's steps."""
+        if not self.is_running:
+            return False
+        if self.coverage.is_child:
+            self.coverage.gap(OTHER_PROCESS)
+            return False
+        if self.follows:
+            self.threads.step()
+            self.ending.restart()
+        return True
+
+    def _child_entry(self) -> Callable[[], None]:
+        be = self._backend
+        settings = be.name, be.order.name, be.numerics
+        return partial(_enter_child, self.watcher.for_child(), self.coverage.log, *settings)
+
+    def _start_unfollowed(self, start: Callable[[Thread], None], thread: Thread) -> None:
+        if not is_within(caller("threading", "concurrent"), "exactgrad"):
+            self.coverage.warn("this golden is too old to cover the script's threads; record again")
+        start(thread)
+
+
+def _enter_child(
+    make_watcher: Callable[[], Watcher], log: str | None, backend: str, order: str, numerics: int
+) -> None:
+    for_life = ExitStack()
+    atexit.register(for_life.close)
+    for setting in (use_backend(backend), use_order(order), use_numerics(numerics)):
+        for_life.enter_context(setting)
+    for_life.enter_context(Watch(make_watcher(), Coverage(log)))
