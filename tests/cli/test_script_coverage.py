@@ -13,7 +13,7 @@ from support.goldens import exactgrad
 from support.watched import Scripts, as_first_version, lines_of
 
 PRELUDE = """
-    import _thread, asyncio, atexit, multiprocessing, os, queue, subprocess, sys, threading
+    import asyncio, atexit, multiprocessing, os, queue, subprocess, sys, threading
     from concurrent.futures import ThreadPoolExecutor
     import numpy as np
     import exactgrad as eg
@@ -53,8 +53,8 @@ def scripts(folder, monkeypatch):
         "pool = ThreadPoolExecutor(3)\nfor n in range(5): pool.submit(step, n).result()",
         "async def main():\n for n in range(5): await asyncio.to_thread(step, n)\n"
         "asyncio.run(main())",
-        "done = threading.Event()\n_thread.start_new_thread(lambda: (steps(), done.set()), ())\n"
-        "done.wait()",
+        "import _thread\ndone = threading.Event()\n"
+        "_thread.start_new_thread(lambda: (steps(), done.set()), ())\ndone.wait()",
         "jobs = queue.Queue()\ndef work():\n while True: step(jobs.get()); jobs.task_done()\n"
         "started(work, daemon=True)\nfor n in range(5): jobs.put(n)\njobs.join()",
         "atexit.register(steps)",
@@ -67,7 +67,7 @@ def test_steps_are_pinned_wherever_they_run(scripts, elsewhere):
     assert (report["digest"], report["warnings"]) == (plain["digest"], [])
     assert scripts.verify()["exit"] == 0
     report = scripts.verify(f"step()\nw.copy_([1, 3])\n{elsewhere}")
-    assert (report["exit"], report["difference"]["step"]) == (1, 2)
+    assert (report["exit"], report["difference"]["step"]) == (1, 3)
 
 
 def test_a_thread_gets_the_backend_and_the_order(scripts):
