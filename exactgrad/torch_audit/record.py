@@ -115,6 +115,7 @@ class _Steps(Places):
         # Of the step that is not yet reported:
         self._pinned: list[Named] = []
         self._leaves: list[Any] = []
+        self._modules: dict[Any, None] = {}  # kept alive, or the leaves would lose their names
         self._state: list[Named] | None = None
 
     def call(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -194,7 +195,7 @@ class _Steps(Places):
             *self._buffers(),
         ]
         self._leaves = [leaf for leaf in leaves.values() if isinstance(leaf, torch.Tensor)]
-        self._called.modules, self._state = {}, None
+        self._modules, self._called.modules, self._state = self._called.modules, {}, None
         self.shapes |= {leaf.shape for leaf in self._leaves}
         self.shapes.add(torch.Size([sum(leaf.numel() for leaf in self._leaves)]))
         self._owners = _Owners(self._weights([]))

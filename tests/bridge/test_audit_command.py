@@ -126,7 +126,7 @@ def test_what_is_not_covered_is_listed():
     assert ("linalg_ldl_factor_ex", "not covered", "script.py:3") in listed
     assert "being watched" in listed["_linalg_svd", "not covered", "script.py:3"]
     assert "float8" in listed["abs", "not covered", "script.py:3"]
-    assert audit(source + "    x + x").exit_code == 0
+    assert audit(source + "    x + x").exit_code == 2
 
 
 def test_a_compared_operation_that_watching_changes_has_its_warning():

@@ -187,7 +187,7 @@ ENDING = """
 @pytest.mark.parametrize("number", ["0.01", *(f"0.9{n}" for n in range(1, 10))])
 def test_a_changed_ending_is_a_difference(scripts, number):
     assert scripts.record(ENDING)["exit"] == 0
-    report = scripts.verify(ENDING.replace(number, "2.5"))
+    report = scripts.verify(ENDING.replace(number, "-2.5"))
     assert (report["exit"], report["difference"]["is_ending"]) == (1, True)
 
 
