@@ -14,7 +14,7 @@ from exactgrad.torch_audit.findings import Findings, FirstDifference, Row, Site
 COLUMNS = ("calls", "differ", "median", "largest", "scaled")
 LEGEND = (
     "differ: the share of elements. median, largest: ULP among those; the largest is huge near 0.",
-    "scaled: the largest error over the largest magnitude in its tensor; 1 ULP is about 1e-7.",
+    "scaled: the largest error over the largest magnitude in its tensor; float32's ULP is ~1e-7.",
 )
 _TOP_LEVEL = "(top level)"
 

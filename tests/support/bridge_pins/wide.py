@@ -28,7 +28,7 @@ def _is_plain(x):
 
 X, ROWS, HEADS = Doubles(100), Doubles(6, 40), Doubles(2, 2, 5, 8)
 LONG, CHANCES = Doubles(3, 300), Doubles(6, 40, low=-5, high=0, signed=False)
-LARGE = Doubles(200, low=-2, high=54)
+LARGE, SQUARE = Doubles(200, low=-2, high=54), Doubles(4, 4)
 for label, function, *args in (
     ("add", partial(torch.add, alpha=0.3), X, X),
     ("div", lambda x, y: x / y / 0.1, X, X),
@@ -50,6 +50,13 @@ for label, function, *args in (
     ("embedding", functional.embedding, Integers(6, 20), ROWS),
     ("cross_entropy", functional.cross_entropy, ROWS, Integers(40, 6)),
     ("dropout", partial(functional.dropout, p=0.3), X),
+    ("special", lambda x: (x.atan(), x.sinh(), x.erfc(), x.lgamma(), x.i0()), Doubles(20)),
+    ("remainder", torch.remainder, LARGE, Doubles(200)),
+    ("bicubic", partial(functional.interpolate, scale_factor=1.3, mode="bicubic"), HEADS),
+    ("rfft", lambda x: torch.view_as_real(torch.fft.rfft(x)), Doubles(2, 11)),
+    ("solve", torch.linalg.solve, SQUARE, SQUARE),
+    ("spectra", lambda a: (torch.linalg.svdvals(a), torch.linalg.eigvalsh(a)), SQUARE),
+    ("matrix_exp", torch.matrix_exp, SQUARE),
     ("mixed", lambda x, y, n: (x * y + n, y * x[0]), X, Floats(100), Integers(1 << 60, 100)),
     ("total of float32", partial(torch.sum, dim=1, dtype=torch.float64), Floats(3, 300)),
 ):
