@@ -5,7 +5,7 @@ import os
 import runpy
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import wraps
 from operator import attrgetter
 from pathlib import Path
@@ -25,7 +25,8 @@ from exactgrad.goldens.golden import LOSS, OUTPUTS, Header
 from exactgrad.goldens.runs import Computed, OnStep, Outcome, Run
 from exactgrad.io.files import read_bytes
 from exactgrad.observers import observers
-from exactgrad.scripts.coverage import GapError, Note
+from exactgrad.scripts.coverage import Coverage, GapError, Note
+from exactgrad.scripts.processes import Exit, exits_caught
 from exactgrad.scripts.script import (
     MAX_SCRIPT_BYTES,
     Script,
@@ -182,7 +183,7 @@ def script_function(target: str) -> Iterator[tuple[Any, Callable[[BaseException]
     def describe(error: BaseException) -> str:
         return describe_failure(error, path, script)
 
-    with as_main(script, [path]):
+    with as_main(script, [path]), _exits_refused():
         try:
             names = runpy.run_path(str(script), run_name=script.stem + "_loaded")
         except (Exception, SystemExit) as error:
@@ -192,6 +193,15 @@ def script_function(target: str) -> Iterator[tuple[Any, Callable[[BaseException]
         except AttributeError:
             raise ArgumentError(f"the script {path} has no function {name!r}") from None
         yield function, describe
+
+
+@contextmanager
+def _exits_refused() -> Iterator[None]:
+    coverage = Coverage()
+    with exits_caught(coverage) as exits, suppress(Exit):
+        yield
+    if exits:
+        raise GapError(coverage.gaps)
 
 
 @contextmanager

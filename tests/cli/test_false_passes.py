@@ -96,3 +96,12 @@ def test_accuracy_is_reported_as_json():
     report = json.loads(exactgrad("identity", "a/10", "a*0.1", "--trials=30", "--json").stdout)
     assert report["more_accurate"] == "left"
     assert report["accuracy"]["left"]["max_error"] <= 0.5 < report["accuracy"]["right"]["max_error"]
+
+
+@pytest.mark.parametrize(
+    "command", ["identity ends.py:f x", "gradcheck ends.py:f", "reveal ends.py:f"]
+)
+def test_a_function_that_ends_the_process_gives_no_verdict(command, monkeypatch):
+    monkeypatch.setattr("os._exit", lambda status: pytest.fail("the process would have ended"))
+    Path("ends.py").write_text("import os\ndef f(x):\n    os._exit(0)\n")
+    assert_refused(exactgrad(*command.split()), "ends the process with os._exit")
