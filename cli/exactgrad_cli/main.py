@@ -23,6 +23,7 @@ _COMMANDS = {
     "reveal": "Find the order in which a black-box sum or dot product adds.",
     "explain": "Derive an operation's gradient, and work an example.",
     "gradcheck": "Check a function's gradient against high precision.",
+    "exercise": "List the gradient exercises, start one, or grade it.",
     "identity": "Say whether two formulas are equal, and whether their bits are.",
     "bits": "Show a binary32 number, or one rounding, in full.",
     "regen": "Write the bundled goldens again.",

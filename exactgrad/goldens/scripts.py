@@ -171,14 +171,16 @@ def script_of(target: str) -> str | None:
     return path if path.lower().endswith(".py") else None
 
 
+def script_names(path: str) -> dict[str, Any]:
+    """All that the script defines."""
+    with _loaded(path) as (names, _):
+        return names
+
+
 @contextmanager
-def script_function(target: str) -> Iterator[tuple[Any, Callable[[BaseException], str]]]:
-    """What the script defines under that name, and a way to describe its failures in one line."""
-    path = script_of(target)
-    if path is None:
-        raise ArgumentError(f"{target!r} does not name a function, as in file.py:function")
+def _loaded(path: str) -> Iterator[tuple[dict[str, Any], Callable[[BaseException], str]]]:
     read_bytes(path, MAX_SCRIPT_BYTES, "script")
-    script, name = Path(path).resolve(), target.rpartition(":")[2]
+    script = Path(path).resolve()
 
     def describe(error: BaseException) -> str:
         return describe_failure(error, path, script)
@@ -188,6 +190,17 @@ def script_function(target: str) -> Iterator[tuple[Any, Callable[[BaseException]
             names = runpy.run_path(str(script), run_name=script.stem + "_loaded")
         except (Exception, SystemExit) as error:
             raise ScriptError(describe(error)) from error
+        yield names, describe
+
+
+@contextmanager
+def script_function(target: str) -> Iterator[tuple[Any, Callable[[BaseException], str]]]:
+    """What the script defines under that name, and a way to describe its failures in one line."""
+    path = script_of(target)
+    if path is None:
+        raise ArgumentError(f"{target!r} does not name a function, as in file.py:function")
+    name = target.rpartition(":")[2]
+    with _loaded(path) as (names, describe):
         try:
             function = attrgetter(name)(SimpleNamespace(**names))
         except AttributeError:

@@ -7,26 +7,33 @@ from typing import TYPE_CHECKING, Any
 # with one of these: importing it would replace the function.
 _MODULES = {
     "Comparison": "identities",
+    "Exercise": "exercises",
+    "Grade": "exercises",
     "GradCheck": "verdicts",
     "Rounding": "rounding",
     "Roundings": "rounding",
     "Tape": "pictures",
     "compare": "identities",
+    "exercise": "exercises",
     "gradcheck": "gradient_check",
     "roundings": "rounding_log",
 }
 __all__ = [
     "Comparison",
+    "Exercise",
     "GradCheck",
+    "Grade",
     "Rounding",
     "Roundings",
     "Tape",
     "compare",
+    "exercise",
     "gradcheck",
     "roundings",
 ]
 
 if TYPE_CHECKING:
+    from exactgrad.teach.exercises import Exercise, Grade, exercise
     from exactgrad.teach.gradient_check import gradcheck
     from exactgrad.teach.identities import Comparison, compare
     from exactgrad.teach.pictures import Tape

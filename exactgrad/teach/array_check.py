@@ -45,6 +45,7 @@ MAX_JACOBIAN = 1 << 24
 RESOLUTION = 0.9e-4
 _BINARY32_DIGITS = 2.0**-22  # all that a constant or a label needs
 _NOISY = 2.0**-32  # far above binary64's rounding, and below binary32's
+_NEGLIGIBLE = 1e-9
 _BESIDE, _BLURRED = 2.0**-10, 2.0**-7
 
 
@@ -158,9 +159,9 @@ class _Point:
         # A seed's terms can cancel by chance, so it is enough that one of them resolves the slope.
         if np.any(gap + error < RESOLUTION * abs(slope)):
             return "right"
-        # No error is 0.01 % of zero. It must be small beside the function or its other slopes.
-        scale = np.maximum(abs(self.seeds * self.y).sum(1), np.nanmax(abs(self.rules), axis=1))
-        is_sharp = np.all(error <= RESOLUTION * scale) or not found.central.value.any()
+        # No error is 0.01 % of zero. It must be small outright, or beside the other slopes.
+        largest = np.nanmax(abs(self.rules), axis=1)
+        is_sharp = np.all(error <= _NEGLIGIBLE * abs(self.seeds).sum(1) + RESOLUTION * largest)
         return "right" if is_sharp and np.all(abs(rule) <= noise) else "inconclusive"
 
     def _at_a_kink(self, i: int, found: Column) -> Verdict:

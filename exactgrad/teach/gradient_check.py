@@ -21,7 +21,13 @@ from exactgrad.teach.array_functions import is_pytorch, is_type_error, quietly
 from exactgrad.teach.claims import with_autograd, with_gradient
 from exactgrad.teach.mistakes import Evidence, Mistake, mistake_in
 from exactgrad.teach.slopes import STEP, Function, Point, Slopes, agree, all_agree, seeds_for
-from exactgrad.teach.user_functions import MAX_ELEMENTS, MAX_REACH, in_binary32, parameter_names
+from exactgrad.teach.user_functions import (
+    MAX_ELEMENTS,
+    MAX_REACH,
+    in_binary32,
+    one_tensor,
+    parameter_names,
+)
 from exactgrad.teach.verdicts import (
     Element,
     GradCheck,
@@ -60,7 +66,7 @@ def gradcheck(
     with quietly():
         if gradient is not None:
             return in_binary32(lambda: check_arrays(with_gradient(f, gradient, inputs), progress))
-        if any(map(is_pytorch, inputs)) or in_binary32(lambda: _needs_pytorch(f, inputs)):
+        if in_binary32(lambda: _needs_pytorch(f, inputs)):
             return check_autograd(*with_autograd(f, inputs), progress)
     return _check_the_tape(f, inputs, progress)
 
@@ -69,15 +75,22 @@ def _needs_pytorch(f: Callable[..., Any], inputs: tuple[Any, ...]) -> bool:
     """Given our tensors, a `torch.autograd.Function` would run, but never its `backward`."""
     if "torch" not in sys.modules:
         return False
+    on_the_tape = _failure_of(lambda: one_tensor(_function_of(f, inputs)[0].call()))
+    if in_pytorch := _failure_of(lambda: with_autograd(f, inputs)):
+        # If it runs in neither, an error about a tensor's type is the less telling one.
+        is_meant = any(map(is_pytorch, inputs)) or not is_type_error(in_pytorch)
+        return on_the_tape is not None and is_type_error(on_the_tape) and is_meant
+    claim, autograd = with_autograd(f, inputs)
+    is_meant = on_the_tape is not None or any(map(is_pytorch, inputs))
+    return is_meant or autograd.has_own_backward(claim.arguments)
+
+
+def _failure_of(task: Callable[[], object]) -> Exception | None:
     try:
-        claim, autograd = with_autograd(f, inputs)
-    except Exception:
-        return False
-    try:
-        _function_of(f, inputs)[0].call()
-    except Exception:
-        return True
-    return autograd.has_own_backward(claim.arguments)
+        task()
+    except Exception as error:
+        return error
+    return None
 
 
 def _check_the_tape(

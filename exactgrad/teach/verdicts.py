@@ -115,7 +115,8 @@ class GradCheck:
     def max_ulp(self) -> float | None:
         return None if self.worst is None else self.worst.ulp
 
-    def __repr__(self) -> str:
+    def findings(self) -> list[str]:
+        """The report's lines between its headline and its notes."""
         lines = [str(mistake) for mistake in self.mistakes]
         misshapen = {m.input for m in self.mistakes if m.text.startswith("has shape")}
         shown = [element for element in self.elements if element.input not in misshapen]
@@ -128,7 +129,10 @@ class GradCheck:
             cause = "" if self.verdict == "wrong" or not self.max_ulp else ", from rounding alone"
             lines.append(f"the tape's largest error is {in_ulp(self.max_ulp)}{cause}")
             lines += [f"  {self.worst}"] * (self.worst.verdict != "wrong")
-        return "\n  ".join([_HEADLINES[self.verdict], *lines, *self.notes])
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n  ".join([_HEADLINES[self.verdict], *self.findings(), *self.notes])
 
 
 def worst_of(verdicts: Iterable[Verdict]) -> Verdict:

@@ -109,6 +109,7 @@ def test_dropout_is_refused():
 
 def test_our_own_tensors_stay_on_the_tape():
     assert eg.gradcheck(lambda x: (x * x).sum(), [1, 2]).method == "high precision"
+    assert eg.gradcheck(eg.exp, X[0]).max_ulp < 1
 
 
 def test_the_command(tmp_path):

@@ -176,6 +176,8 @@ def test_a_cast_hides_no_gross_mistake():
         (lambda x: np.tanh(x.astype(float)), lambda x: 2 / np.cosh(x) ** 2, [25], "inconclusive"),
         (softmax, d_softmax, [1, 2, -np.inf], "right"),
         (lambda b: norm(X + b), lambda b, g: d_norm(X + b, g).sum(0), B, "right"),
+        (lambda x: 1e20 + x, lambda x: 0 * x, 1.5, "wrong"),
+        (lambda x: np.float32(2 + 1e-6 * x), lambda x: 0 * x, 1.5, "inconclusive"),
         (lambda w: X.sum(), lambda w: 0 * w, B, "inconclusive"),
         (lambda w: X.sum(), lambda w: w, B, "inconclusive"),
     ],
