@@ -305,11 +305,15 @@ def _require_repeatable(point: _Point) -> None:
 def _is_unused(point: _Point, place: int) -> bool:
     """As in `lambda w: model(x)`, where our copy of w never reaches the model."""
     arguments = point.claim.at(point.x)
-    arguments[place] = np.full((0, 0, 0, 0, 0, 7), nan)
-    try:
-        return np.array_equal(point.claim.f(arguments).ravel(), point.y)
-    except Exception:
-        return False
+    x = arguments[place]
+    for other in (x + nan, x + 1e9, x - 1e9, np.zeros((0,) * 8)):
+        arguments[place] = np.asarray(other)
+        try:
+            if not np.array_equal(point.claim.f(arguments).ravel(), point.y):
+                return False
+        except Exception:
+            return False
+    return True
 
 
 def _check_input(

@@ -53,7 +53,9 @@ def treads_of(f: VectorFunction, x: Doubles) -> Doubles:
 def epsilon_of(f: VectorFunction, x: Doubles) -> Doubles:
     """That of the narrowest format which holds each output, even after `float()` has widened it."""
     values = np.array([f(x + _direction(x) * step) for step in np.geomspace(1e-3, 0.3, 8)])
-    epsilon, varies = np.full(values.shape[1], EPSILON), np.ptp(values, axis=0) > 0
+    epsilon = np.full(values.shape[1], EPSILON)
+    # A constant or a count fits by its nature.
+    varies = (np.ptp(values, axis=0) > 0) & np.any(values % 1 != 0, axis=0)
     for dtype in (np.float32, np.float16):
         fits = varies & np.all(values.astype(dtype) == values, axis=0)
         epsilon[fits] = np.finfo(dtype).eps

@@ -63,11 +63,15 @@ def _of_shape(e: Evidence) -> tuple[Kind, str]:
     start = f"has shape {given}, not {e.shape}"
     if _is_transposed(e):
         return "transpose", f"{start}: it is transposed"
+    if e.jacobian is not None and prod(given) == e.jacobian.size:
+        matrix = e.claimed[0].reshape(e.jacobian.shape[::-1])
+        if len(e.seeds) == 1 and _equal(matrix, e.jacobian.T, e.error[0].max()):
+            return "shape", f"{start}: it is the Jacobian; take g last, and return Jᵀ g"
     padded = (1,) * (len(given) - len(e.shape)) + e.shape
     if len(padded) == len(given):
         axes = [axis for axis, size in enumerate(given) if size != padded[axis] == 1]
         summed = e.claimed.sum(tuple(axis + 1 for axis in axes), keepdims=True)
-        if axes and summed.shape[1:] == padded:
+        if summed.shape[1:] == padded and _equal(summed.reshape(e.true.shape), e.true, e.error):
             where = f"axis {axes[0]}" if len(axes) == 1 else f"axes {tuple(axes)}"
             return "broadcast", f"{start}: sum it over {where}, along which {e.name} is broadcast"
     return "shape", start

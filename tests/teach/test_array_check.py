@@ -176,6 +176,7 @@ def test_a_cast_hides_no_gross_mistake():
         (lambda x: np.tanh(x.astype(float)), lambda x: 2 / np.cosh(x) ** 2, [25], "inconclusive"),
         (softmax, d_softmax, [1, 2, -np.inf], "right"),
         (lambda b: norm(X + b), lambda b, g: d_norm(X + b, g).sum(0), B, "right"),
+        (lambda w: ((w - 1) ** 2).sum() + 5, lambda w: 2 * (w - 1), [1, 1], "right"),
         (lambda x: 1e20 + x, lambda x: 0 * x, 1.5, "wrong"),
         (lambda x: np.float32(2 + 1e-6 * x), lambda x: 0 * x, 1.5, "inconclusive"),
         (lambda w: X.sum(), lambda w: 0 * w, B, "inconclusive"),
@@ -221,6 +222,12 @@ def test_the_kind_of_mistake(df, name, kind, text):
     assert check.verdict == "wrong"
     assert [(mistake.input, mistake.kind) for mistake in check.mistakes] == [(name, kind)]
     assert text in str(check)
+
+
+def test_a_jacobian_is_not_a_gradient():
+    check = eg.gradcheck(lambda x: X @ x, B, gradient=lambda x: X)
+    assert check.verdict == "wrong"
+    assert "it is the Jacobian" in str(check)
 
 
 def test_dropout_needs_a_seed():
