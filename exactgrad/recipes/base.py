@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from exactgrad import NUMERICS_VERSION
 from exactgrad.models.causal import LanguageModel
 from exactgrad.recipes.datasets import Example
 from exactgrad.tensors import Tensor
@@ -73,4 +74,4 @@ class Large:
     model: str  # only to tell the user: nothing is fetched unless the command line names it
     recipe: ModelRecipe[Any]
     settings: Any
-    numerics: int = 1
+    numerics: int = NUMERICS_VERSION  # as the commands write; one that has shipped names its own

@@ -186,10 +186,12 @@ _GREEDY = GenerateSettings("504 2365 6354 16438", "0", 8)
 _SAMPLED = GenerateSettings(
     "464 2068 7586 21831", "50256", 8, "0.8", top_k=400, top_p="0.9", seed=1
 )
+_SMOLLM2_SCORE = ScoreSettings(8192, 4096, True, _SMOLLM2_IDS)
+_DISTILGPT2_SCORE = ScoreSettings(1024, 512, True, _DISTILGPT2_IDS)
 
 LARGE = (
-    Large("smollm2-score", _SMOLLM2, SCORE, ScoreSettings(8192, 4096, True, _SMOLLM2_IDS)),
-    Large("smollm2-generate", _SMOLLM2, GENERATE, _GREEDY),
-    Large("distilgpt2-score", _DISTILGPT2, SCORE, ScoreSettings(1024, 512, True, _DISTILGPT2_IDS)),
-    Large("distilgpt2-generate", _DISTILGPT2, GENERATE, _SAMPLED),
+    Large("smollm2-score", _SMOLLM2, SCORE, _SMOLLM2_SCORE, numerics=1),
+    Large("smollm2-generate", _SMOLLM2, GENERATE, _GREEDY, numerics=1),
+    Large("distilgpt2-score", _DISTILGPT2, SCORE, _DISTILGPT2_SCORE, numerics=1),
+    Large("distilgpt2-generate", _DISTILGPT2, GENERATE, _SAMPLED, numerics=1),
 )

@@ -170,7 +170,8 @@ def test_each_large_golden_is_what_the_bundle_asks_for():
     assert bundled.orphans() == []
     for name, item in LARGE.items():
         header = read_golden(bundled.path_of(name)).header
-        assert header == model_runs.model_header(item.recipe, item.settings, header.data)
+        with eg.use_numerics(item.numerics):
+            assert header == model_runs.model_header(item.recipe, item.settings, header.data)
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
