@@ -15,6 +15,7 @@ _MODULES = {
     "Tape": "pictures",
     "compare": "identities",
     "exercise": "exercises",
+    "explain": "explanation",
     "gradcheck": "gradient_check",
     "roundings": "rounding_log",
 }
@@ -28,12 +29,14 @@ __all__ = [
     "Tape",
     "compare",
     "exercise",
+    "explain",
     "gradcheck",
     "roundings",
 ]
 
 if TYPE_CHECKING:
     from exactgrad.teach.exercises import Exercise, Grade, exercise
+    from exactgrad.teach.explanation import explain
     from exactgrad.teach.gradient_check import gradcheck
     from exactgrad.teach.identities import Comparison, compare
     from exactgrad.teach.pictures import Tape

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import exactgrad as eg
 from exactgrad.teach.lessons import LESSONS
 from exactgrad_cli.main import main
 from support.goldens import exactgrad
@@ -117,5 +118,8 @@ def test_the_error_against_the_formulas_is_reported():
     dx = report("sigmoid 20")["results"]["dx"]
     assert (dx["values"], dx["formula"]["values"]) == (["0.0"], ["2.0611537e-09"])
     assert dx["ulp"] == int(dx["formula"]["bits"][0], 16)
+    # An error is in ULP of the true value, here as in gradcheck.
+    assert dx["error_ulp"] == pytest.approx(eg.gradcheck(eg.sigmoid, 20).max_ulp)
+    assert f"{dx['error_ulp']:,.0f} ULP for dx" in report("sigmoid 20")["verdict"]
     assert "formula's dx = 2.0611537e-09" in exactgrad("explain", "sigmoid", "20").stdout
     assert "same values" in report("relu")["verdict"]

@@ -11,8 +11,12 @@ LESSONS = [
         "Subtraction",
         "y = a - b",
         "da = g\ndb = -g",
-        """Raise a by h and y rises by h. Raise b by h and y falls by h. The rates are 1 and −1, and
-        the chain rule multiplies each by g.""",
+        """The output rises with a and falls with b.
+        > d(y, a) = 1
+        > d(y, b) = -1
+
+        > d(L, a) = g * d(y, a) = g
+        > d(L, b) = g * d(y, b) = -g""",
         _PAIR,
     ),
     Lesson(
@@ -20,8 +24,13 @@ LESSONS = [
         "Each factor gets the other",
         "y = a * b",
         "da = g * b\ndb = g * a",
-        """Hold b still: (a + h) · b = y + h · b, so the rate for a is b. Likewise the rate for b is
-        a. The tape must therefore keep both inputs until the backward pass.
+        """With one factor held still, the product is linear in the other.
+        > d(y, a) = b
+        > d(y, b) = a
+
+        The tape must therefore keep both inputs until the backward pass.
+        > d(L, a) = g * d(y, a) = g * b
+        > d(L, b) = g * d(y, b) = g * a
 
         In x · x the same tensor is both factors and gets both gradients, 2 · x · g in all.""",
         _PAIR,
@@ -31,10 +40,14 @@ LESSONS = [
         "Division",
         "y = a / b",
         "da = g / b\ndb = -g * y / b",
-        """In a, this is multiplication by the constant 1 / b. For b, start from y · b = a with a
-        held still. By the product rule y′ · b + y = 0, so y′ = −y / b.
+        """In a, this is multiplication by the constant 1 / b. In b it is a power, with the exponent
+        −1.
+        > d(y, a) = 1 / b
+        > d(y, b) = -a / b ** 2 = -y / b
 
-        That equals the textbook's −a / b², but forms no square that could overflow.""",
+        The tape uses the last form, which has no square that could overflow.
+        > d(L, a) = g * d(y, a) = g / b
+        > d(L, b) = g * d(y, b) = -g * y / b""",
         _PAIR,
     ),
     Lesson(
@@ -42,8 +55,13 @@ LESSONS = [
         "Multiplication by a constant",
         "y = x * c",
         "dx = g * c",
-        """Move x by h and y moves by h · c, so the gradient is scaled just as the value was. The
-        factor is a plain number and gets no gradient; to learn it, use mul.""",
+        """The output is linear in x.
+        > d(y, x) = c
+
+        The gradient is scaled just as the value was.
+        > d(L, x) = g * d(y, x) = g * c
+
+        The factor is a plain number and gets no gradient; to learn it, use mul.""",
         _ONE,
         {"c": 3},
     ),
@@ -52,8 +70,12 @@ LESSONS = [
         "Negation",
         "y = -x",
         "dx = -g",
-        """Raise x by h and y falls by h: the rate is −1. Negation only flips the sign bit, so it
-        never rounds.""",
+        """This is multiplication by −1.
+        > d(y, x) = -1
+
+        > d(L, x) = g * d(y, x) = -g
+
+        Negation only flips the sign bit, so it never rounds.""",
         _ONE,
     ),
     Lesson(
@@ -61,8 +83,13 @@ LESSONS = [
         "A power, by its base and by its exponent",
         "y = a ** b",
         "da = g * b * a ** (b - 1)\ndb = g * y * log(a)",
-        """Write y = exp(b · log a). Since exp is its own slope, y moves at y times the rate of
-        b · log a. For a that rate is b / a, and y · b / a = b · a^(b − 1). For b it is log a.
+        """Write the power as an exponential, which is its own derivative.
+        > y = exp(b * log(a))
+        > d(y, a) = y * d(b * log(a), a) = y * b / a = b * a ** (b - 1)
+        > d(y, b) = y * d(b * log(a), b) = y * log(a)
+
+        > d(L, a) = g * d(y, a) = g * b * a ** (b - 1)
+        > d(L, b) = g * d(y, b) = g * y * log(a)
 
         A negative base has real powers only at whole exponents, so there db is NaN.""",
         {"a": [2, 9, 0.5], "b": [3, 0.5, -2]},
@@ -72,9 +99,12 @@ LESSONS = [
         "The absolute value",
         "y = x if x >= 0 else -x",
         "dx = g * ([x > 0] - [x < 0])",
-        """To the right of 0 this is x, with slope 1. To the left it is −x, with slope −1. So g is
-        multiplied by the sign of x. At 0 there is no derivative; the tape chooses 0, midway between
-        the two slopes.""",
+        """To the right of 0 this is x, and to the left −x. So the derivative is the sign of x.
+        > d(y, x) = [x > 0] - [x < 0]
+
+        > d(L, x) = g * d(y, x) = g * ([x > 0] - [x < 0])
+
+        At 0 there is no derivative; the tape chooses 0, midway between the two slopes.""",
         _ONE,
     ),
     Lesson(
@@ -82,8 +112,14 @@ LESSONS = [
         "The larger of two takes the gradient",
         "y = a if a >= b else b",
         "da = g * [a >= b]\ndb = g * [a < b]",
-        """A small move does not change which is larger. So y follows the larger at the rate 1, and
-        ignores the other. At a tie there is no derivative, and the tape gives all of g to a.""",
+        """A small change leaves the same operand the larger, and y is a copy of that one.
+        > d(y, a) = [a >= b]
+        > d(y, b) = [a < b]
+
+        > d(L, a) = g * d(y, a) = g * [a >= b]
+        > d(L, b) = g * d(y, b) = g * [a < b]
+
+        At a tie there is no derivative, and the tape gives all of g to a.""",
         _PAIR,
     ),
     Lesson(
@@ -91,8 +127,15 @@ LESSONS = [
         "The smaller of two takes the gradient",
         "y = a if a <= b else b",
         "da = g * [a <= b]\ndb = g * [a > b]",
-        """A small move does not change which is smaller. So y follows the smaller at the rate 1,
-        and a value that was clipped gets no gradient. At a tie the tape gives all of g to a.""",
+        """A small change leaves the same operand the smaller, and y is a copy of that one.
+        > d(y, a) = [a <= b]
+        > d(y, b) = [a > b]
+
+        So a value that was clipped gets no gradient.
+        > d(L, a) = g * d(y, a) = g * [a <= b]
+        > d(L, b) = g * d(y, b) = g * [a > b]
+
+        At a tie there is no derivative, and the tape gives all of g to a.""",
         _PAIR,
     ),
     Lesson(
@@ -100,8 +143,13 @@ LESSONS = [
         "A switch routes the gradient",
         "y = a if condition != 0 else b",
         "da = g if condition != 0 else 0\ndb = 0 if condition != 0 else g",
-        """The output is a copy of the operand that was chosen, so that one gets g and the other
-        gets 0. The condition is fixed, and has no gradient.
+        """The output is a copy of the operand that was chosen. The condition is fixed, and has no
+        gradient.
+        > d(y, a) = [condition != 0]
+        > d(y, b) = [condition == 0]
+
+        > d(L, a) = g * d(y, a) = g * [condition != 0]
+        > d(L, b) = g * d(y, b) = g * [condition == 0]
 
         Beware that the 0 still travels back through the other branch. If that branch has an
         infinite slope, as sqrt has at 0, the result is NaN.""",

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -82,9 +82,27 @@ def _names(lesson: Lesson) -> set[str]:
 
 def applied(lesson: Lesson, arrays: Mapping[str, Any], wanted: Iterable[str]) -> dict[str, Any]:
     """`wanted` names y or gradients. `arrays` holds the givens and g, which has y's shape."""
-    equations = lesson.equations
-    # A result has the shape of an array that is given.
-    twins = {"y": "g", **{f"d{name}": name for name in lesson.operands}}
+    twins = _twins(lesson)
+    totals = {name: np.zeros(arrays[twins[name]].shape, object) for name in wanted}
+    for evaluation, slots in evaluations(lesson, arrays):
+        for name, total in totals.items():
+            core = evaluation.arrays[twins[name]].shape
+            own = total.reshape(-1, *core)
+            for place in np.ndindex(core):
+                own[slots[twins[name]], *place] += mp.convert(evaluation.element(name, place))
+    return totals
+
+
+def _twins(lesson: Lesson) -> dict[str, str]:
+    """A result has the shape of an array that is given."""
+    return {"y": "g", **{f"d{name}": name for name in lesson.operands}}
+
+
+def evaluations(
+    lesson: Lesson, arrays: Mapping[str, Any]
+) -> Iterator[tuple["Evaluation", dict[str, int]]]:
+    """One for each item of the batch, with the item of each array that it reads."""
+    equations, twins = lesson.equations, _twins(lesson)
     uses = [(twins.get(name, name), at) for name, at in elements(equations)]
     ranks = dict.fromkeys(arrays, 0) | {name: len(at) for name, at in uses if name in arrays}
     cores = {name: _core(arrays[name].shape, ranks[name], lesson.is_flat) for name in arrays}
@@ -100,15 +118,10 @@ def applied(lesson: Lesson, arrays: Mapping[str, Any], wanted: Iterable[str]) ->
     batch = _batch(arrays["g"].shape, cores["g"])
     slots = {name: _slots(arrays[name].shape, cores[name], batch) for name in arrays}
     stacks = {name: array.reshape(-1, *cores[name]) for name, array in arrays.items()}
-    totals = {name: np.zeros(stacks[twins[name]].shape, object) for name in wanted}
     for item in np.ndindex(batch):
-        own = {name: stack[slots[name][item], ...] for name, stack in stacks.items()}
-        evaluation = _Evaluation(equations, own, lengths)
-        for name, total in totals.items():
-            for place in np.ndindex(total.shape[1:]):
-                value = mp.convert(evaluation.element(name, place))
-                total[slots[twins[name]][item], *place] += value
-    return {name: total.reshape(arrays[twins[name]].shape) for name, total in totals.items()}
+        read = {name: slots[name][item] for name in arrays}
+        own = {name: stack[read[name], ...] for name, stack in stacks.items()}
+        yield Evaluation(equations, own, lengths), read
 
 
 def _core(shape: Shape, rank: int, is_flat: bool) -> Shape:
@@ -131,25 +144,25 @@ def _slots(shape: Shape, core: Shape, batch: Shape) -> Any:
         raise NotEvaluatedError("they are written for other shapes") from None
 
 
-class _Evaluation:
+class Evaluation:
     """Elements are computed on demand and kept, so an equation may refer to itself."""
 
     def __init__(
         self, equations: Sequence[Equation], arrays: Mapping[str, Any], lengths: Mapping[str, int]
     ) -> None:
-        self._equations, self._arrays, self._lengths = equations, arrays, lengths
-        self._known: dict[tuple[str, tuple[int, ...]], Any] = {("pi", ()): +mp.pi}
+        self.equations, self.arrays, self.lengths = equations, arrays, lengths
+        self.known: dict[tuple[str, tuple[int, ...]], Any] = {("pi", ()): +mp.pi}
 
     def element(self, name: str, at: tuple[int, ...]) -> Any:
-        if name in self._arrays:
-            return self._arrays[name][at]
-        if (name, at) not in self._known:
-            self._known[name, at] = self._value(*self._definition(name, at))
-        return self._known[name, at]
+        if name in self.arrays:
+            return self.arrays[name][at]
+        if (name, at) not in self.known:
+            self.known[name, at] = self.value(*self._definition(name, at))
+        return self.known[name, at]
 
     def _definition(self, name: str, at: tuple[int, ...]) -> tuple[ast.expr, dict[str, int]]:
         """The equation whose left side is this element, and the indices that make it so."""
-        for equation in self._equations:
+        for equation in self.equations:
             if equation.name == name:
                 solved = [self._solved(*pair) for pair in zip(equation.indices, at, strict=True)]
                 if all(solved):
@@ -160,38 +173,38 @@ class _Evaluation:
         if isinstance(subscript, ast.Name):
             return subscript.id, place
         (index,) = (node.id for node in ast.walk(subscript) if isinstance(node, ast.Name))
-        fits = (i for i in range(place + 1) if self._value(subscript, {index: i}) == place)
+        fits = (i for i in range(place + 1) if self.value(subscript, {index: i}) == place)
         return next(((index, i) for i in fits), None)
 
-    def _value(self, node: ast.expr, at: dict[str, int]) -> Any:
+    def value(self, node: ast.expr, at: dict[str, int]) -> Any:
         match node:
             case ast.Name(name):
                 return at[name] if name in at else self.element(name, ())
             case ast.Subscript(ast.Name(name), key):
-                return self.element(name, tuple(int(self._value(k, at)) for k in subscripts(key)))
+                return self.element(name, tuple(int(self.value(k, at)) for k in subscripts(key)))
             case ast.BinOp(left, op, right):
-                return _OPERATORS[type(op)](self._value(left, at), self._value(right, at))
+                return _OPERATORS[type(op)](self.value(left, at), self.value(right, at))
             case ast.Compare(first, relations, others):
-                sides = [self._value(side, at) for side in (first, *others)]
+                sides = [self.value(side, at) for side in (first, *others)]
                 return all(_OPERATORS[type(r)](*sides[i : i + 2]) for i, r in enumerate(relations))
             case ast.Constant(number):
                 return number if isinstance(number, int) else mp.mpf(repr(number))
             case ast.UnaryOp(ast.USub(), operand):
-                return -self._value(operand, at)
+                return -self.value(operand, at)
             case ast.List([condition]):
-                return int(self._value(condition, at))
+                return int(self.value(condition, at))
             case ast.BoolOp(word, conditions):
                 combine = all if isinstance(word, ast.And) else any
-                return combine(self._value(condition, at) for condition in conditions)
+                return combine(self.value(condition, at) for condition in conditions)
             case ast.IfExp(condition, chosen, otherwise):
-                return self._value(chosen if self._value(condition, at) else otherwise, at)
+                return self.value(chosen if self.value(condition, at) else otherwise, at)
             case ast.Call(ast.Name(binder), [ast.Name(index), term]) if binder in BINDERS:
-                terms = [self._value(term, {**at, index: i}) for i in range(self._lengths[index])]
+                terms = [self.value(term, {**at, index: i}) for i in range(self.lengths[index])]
                 if binder == "sum":
                     return mp.fsum(terms)
                 return max(terms) if binder == "max" else terms.index(max(terms))
             case ast.Call(ast.Name("size" | "rows" | "columns" as measure), [ast.Name(name)]):
-                return _FUNCTIONS[measure](self._arrays[name])
+                return _FUNCTIONS[measure](self.arrays[name])
             case ast.Call(ast.Name(function), arguments):
-                return _FUNCTIONS[function](*(self._value(x, at) for x in arguments))
+                return _FUNCTIONS[function](*(self.value(x, at) for x in arguments))
         raise SyntaxError(f"{ast.unparse(node)!r} is not in the notation")

@@ -1,11 +1,13 @@
 """A worked example: the real operation, forward and backward, beside the formulas' values."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from exactgrad import softfloat as sf
+from exactgrad.backends.precise.reals import ulp
 from exactgrad.errors import ShapeError
 from exactgrad.softfloat.rounding import round_to_format
 from exactgrad.teach.lessons.evaluation import (
@@ -18,6 +20,7 @@ from exactgrad.teach.lessons.evaluation import (
     tables_of,
 )
 from exactgrad.teach.lessons.lesson import Lesson
+from exactgrad.teach.verdicts import in_ulp
 from exactgrad.tensors import Tensor
 
 MAX_ELEMENTS = 4096
@@ -33,6 +36,7 @@ class Example(NamedTuple):
     tables: Mapping[str, Any]
     # The formulas' results, rounded once; or none, for the reason in the verdict.
     expected: dict[str, Any]
+    errors: dict[str, float]  # each result's largest, in ULP of the formula's true value
     verdict: str
 
 
@@ -60,28 +64,35 @@ def worked_example(lesson: Lesson) -> Example:
     inputs = {**operands, "g": g}
     results = {"y": y, **{f"d{name}": x.grad for name, x in operands.items()}}
     try:
-        expected = _expected(lesson, inputs, results)
+        values = _true_values(lesson, inputs, results)
+        expected = {name: np.vectorize(_rounded, [np.uint32])(x) for name, x in values.items()}
     except NotEvaluatedError as why:
-        return Example(inputs, results, {}, {}, f"The formulas are not evaluated here: {why}.")
-    verdict = _verdict({name: ulps(results[name], bits) for name, bits in expected.items()})
-    return Example(inputs, results, tables_of(lesson), expected, verdict)
+        verdict = f"The formulas are not evaluated here: {why}."
+        return Example(inputs, results, {}, {}, {}, verdict)
+    errors = {name: _largest_error(results[name], x) for name, x in values.items()}
+    is_same = not any(steps_apart(results[name], bits) for name, bits in expected.items())
+    return Example(inputs, results, tables_of(lesson), expected, errors, _verdict(errors, is_same))
 
 
-def _verdict(distances: dict[str, int]) -> str:
-    formulas = f"formulas above, evaluated with {DIGITS} digits and rounded once"
-    if not any(distances.values()):
-        return f"The {formulas}, give these same values."
-    errors = ", ".join(f"{distance:,} for {name}" for name, distance in distances.items())
+def _verdict(errors: dict[str, float], is_same: bool) -> str:
+    formulas = f"formulas above, evaluated with {DIGITS} digits"
+    if is_same:
+        return f"The {formulas} and rounded once, give these same values."
+    listed = ", ".join(f"{in_ulp(error)} for {name}" for name, error in errors.items())
     verdict = (
-        f"The operation rounds on the way. Against the {formulas}, "
-        f"its largest error in ULP is {errors}."
+        f"The operation rounds on the way. Against the {formulas}, its largest error is {listed}."
     )
-    if max(distances.values()) > _MANY_ULP:
+    if max(errors.values()) > _MANY_ULP:
         verdict += " So many usually mean that nearly equal numbers were subtracted."
     return verdict
 
 
-def ulps(result: Tensor, expected: Any) -> int:
+def _largest_error(result: Tensor, values: Any) -> float:
+    pairs = zip(exactly(result).flat, values.flat, strict=True)
+    return max(float(min(abs(x - true) / ulp(true), sys.float_info.max)) for x, true in pairs)
+
+
+def steps_apart(result: Tensor, expected: Any) -> int:
     pairs = zip(result.bits().flat, expected.flat, strict=True)
     return max(int(sf.ulp_distance(int(a), int(b))) for a, b in pairs)
 
@@ -94,20 +105,16 @@ def _check_sizes(tensors: Mapping[str, Tensor]) -> None:
             )
 
 
-def _expected(lesson: Lesson, inputs: dict[str, Tensor], results: dict[str, Tensor]) -> Any:
+def _true_values(lesson: Lesson, inputs: dict[str, Tensor], results: dict[str, Tensor]) -> Any:
     tensors = [*inputs.values(), *results.values()]
     if any(x.numel() > MAX_EVALUATED for x in tensors):
         raise NotEvaluatedError(f"an array has more than {MAX_EVALUATED} elements")
     if not all(np.isfinite(x.numpy()).all() for x in tensors):
         raise NotEvaluatedError("they speak of real numbers, and an infinity or a NaN is none")
     try:
-        values = applied(lesson, {**given_values(lesson), "g": exactly(inputs["g"])}, results)
+        return applied(lesson, {**given_values(lesson), "g": exactly(inputs["g"])}, results)
     except ZeroDivisionError:
         raise NotEvaluatedError("they divide by zero") from None
-    return {
-        name: np.array([_rounded(x) for x in array.flat], np.uint32).reshape(array.shape)
-        for name, array in values.items()
-    }
 
 
 def _rounded(x: Any) -> int:

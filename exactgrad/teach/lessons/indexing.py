@@ -30,9 +30,13 @@ BY_INDEX = [
         "A row collects the gradients of its uses",
         "y[t, j] = w[ids[t], j]",
         "dw[i, j] = sum(t, [ids[t] == i] * g[t, j])",
-        """Output t is a copy of the row ids[t], and a copy moves at the rate 1. So g[t] goes back
-        to that row. A token that occurs twice gets both gradients, added, and the row of one that
-        does not occur gets zeros. To assign here, instead of adding, is a classic bug.""",
+        """Output t is a copy of the row ids[t]. Columns do not meet.
+        > d(y[t, j], w[i, j]) = [ids[t] == i]
+
+        > d(L, w[i, j]) = sum(t, g[t, j] * d(y[t, j], w[i, j])) = sum(t, [ids[t] == i] * g[t, j])
+
+        A token that occurs twice gets both gradients, added, and the row of one that does not occur
+        gets zeros. To assign here, instead of adding, is a classic bug.""",
         {"w": [[1, 2], [3, 4], [5, 6]]},
         {"ids": [2, 0, 2]},
     ),
@@ -43,8 +47,10 @@ BY_INDEX = [
         y[i] = sum(j, [rank[j] == i] * x[j])""",
         "dx[j] = g[rank[j]] if rank[j] < k else 0",
         """An element's rank is the number of elements that beat it, and output i is the element of
-        rank i. Away from ties a small move changes no rank, so each output is a copy of one input
-        and hands its g back to it.
+        rank i. Away from ties a small change alters no rank, so each output is a copy of one input.
+        > d(y[i], x[j]) = [rank[j] == i]
+
+        > d(L, x[j]) = sum(i, g[i] * d(y[i], x[j])) = g[rank[j]] if rank[j] < k else 0
 
         The choice itself has no gradient: an element that just missed gets 0, however close.""",
         {"x": [0.5, 3, -1, 2]},
@@ -56,8 +62,13 @@ BY_INDEX = [
         "y[i] = x[i] + sum(t, [place[t] == i] * source[t])",
         "dx[i] = g[i]\ndsource[t] = g[place[t]]",
         """Number the elements row by row, and let place[t] be the one that source[t] is added to.
-        Every output is a sum, and a sum hands its g to each term: to x[i], and to each element of
-        source that landed there. This is embedding with its two passes exchanged.""",
+        Every output is a sum of x[i] and the elements of source that landed there.
+        > d(y[i], x[j]) = [i == j]
+        > d(y[i], source[t]) = [place[t] == i]
+
+        Each bracket leaves one term. This is embedding with its two passes exchanged.
+        > d(L, x[j]) = sum(i, g[i] * d(y[i], x[j])) = g[j]
+        > d(L, source[t]) = sum(i, g[i] * d(y[i], source[t])) = g[place[t]]""",
         _UPDATE,
         _WHERE,
         is_flat=True,
@@ -70,8 +81,13 @@ BY_INDEX = [
         "y[i] = source[last[i]] if last[i] >= 0 else x[i]",
         "dx[i] = g[i] * [last[i] < 0]\ndsource[t] = sum(i, [last[i] == t] * g[i])",
         """Number the elements row by row. Let last[i] be the last element of source that is written
-        to place i, or −1 if none is. Each output is a copy of one input, which gets its g. Whatever
-        was overwritten, in x or earlier in source, cannot move the output and gets 0.""",
+        to place i, or −1 if none is. Each output is a copy of one input.
+        > d(y[i], x[j]) = [i == j and last[i] < 0]
+        > d(y[i], source[t]) = [last[i] == t]
+
+        Whatever was overwritten, in x or earlier in source, is in no output and gets 0.
+        > d(L, x[j]) = sum(i, g[i] * d(y[i], x[j])) = g[j] * [last[j] < 0]
+        > d(L, source[t]) = sum(i, g[i] * d(y[i], source[t])) = sum(i, [last[i] == t] * g[i])""",
         _UPDATE,
         _WHERE,
         is_flat=True,
@@ -82,8 +98,20 @@ BY_INDEX = [
 
 
 _MATRIX = [[10, 20, 30], [40, 50, 60]]
-_COPIES = """Number the elements row by row. Each output i is a copy of one input, source[i], and a
-copy moves at the rate 1. So going back is dx[source[i]] += g[i], for every i.
+_COPIES = """Number the elements row by row. Each output i is a copy of one input, source[i].
+> d(y[i], x[j]) = [source[i] == j]
+
+An input adds the g of all its copies.
+> d(L, x[j]) = sum(i, g[i] * d(y[i], x[j])) = sum(i, [source[i] == j] * g[i])
+
+"""
+_PARTS = """Number the elements row by row. The output is a copy of a and then a copy of b.
+> d(y[i], a[j]) = [i == j]
+> d(y[i], b[k]) = [i == n + k]
+
+Each bracket leaves one term.
+> d(L, a[j]) = sum(i, g[i] * d(y[i], a[j])) = g[j]
+> d(L, b[k]) = sum(i, g[i] * d(y[i], b[k])) = g[n + k]
 
 """
 
@@ -117,8 +145,7 @@ def _join(name: str, title: str, remark: str, b: list[int]) -> Lesson:
         title,
         "n = size(a)\ny[i] = a[i] if i < n else b[i - n]",
         "da[j] = g[j]\ndb[k] = g[n + k]",
-        "Number the elements row by row. The output is a copy of a and then a copy of b, so each "
-        f"input moves one output, at the rate 1. {remark}",
+        _PARTS + remark,
         {"a": [10, 20], "b": b},
         call=join,
         is_flat=True,

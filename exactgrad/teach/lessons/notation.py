@@ -3,6 +3,10 @@
 It is a small part of Python's syntax. `y[i] = sum(j, w[i, j] * x[j])` defines y for every i.
 `sum`, `max` and `argmax` bind an index, which runs along the axis that it subscripts. `[i == j]`
 is 1 if the condition holds and 0 if not, and `a if condition else b` chooses between cases.
+
+A line of a derivation is a chain `a = b = c` that holds for all its indices. There `d(u, v)` is
+∂u/∂v and L is the loss; with `@`, `.T` or `diag`, names are whole matrices and vectors are columns.
+
 One walk typesets a formula as terminal text and as MathML, so both have the same brackets.
 """
 
@@ -47,6 +51,11 @@ def parse(source: str) -> Equation:
     raise SyntaxError(f"{source!r} is not an equation")
 
 
+@cache
+def sides(line: str) -> list[ast.expr]:
+    return [ast.parse(side, mode="eval").body for side in line.split(" = ")]
+
+
 def subscripts(key: ast.expr) -> list[ast.expr]:
     return key.elts if isinstance(key, ast.Tuple) else [key]
 
@@ -70,6 +79,10 @@ class _Typeset(NamedTuple):
     binding: int = _ATOM
 
 
+_PARTIAL = _Typeset("∂", '<mi mathvariant="normal">∂</mi>')
+_BESIDE = _Typeset(" ", '<mspace width="0.17em"></mspace>')
+
+
 def as_text(source: str) -> str:
     return _equation(source).text
 
@@ -77,6 +90,20 @@ def as_text(source: str) -> str:
 def as_mathml(source: str) -> str:
     text, markup, _ = _equation(source)
     return f'<math display="block" alttext="{escape(text)}">{markup}</math>'
+
+
+def sides_as_text(line: str) -> list[str]:
+    return [_set(side).text for side in sides(line)]
+
+
+def line_as_mathml(line: str) -> str:
+    """An element for each side, so that a narrow screen can break the line before a sign."""
+    first, *others = map(_set, sides(line))
+    equals = _Typeset("= ", '<mo form="infix">=</mo>')
+    return " ".join(
+        f'<math displaystyle="true" alttext="{escape(text)}">{markup}</math>'
+        for text, markup, _ in (first, *(_row(_CASES, equals, side) for side in others))
+    )
 
 
 def _equation(source: str) -> _Typeset:
@@ -121,6 +148,13 @@ def _set(node: ast.expr) -> _Typeset:
             text = at.text.replace(" ", "").replace("2·", "2")
             markup = at.markup.replace("<mn>2</mn><mo>·</mo>", "<mn>2</mn>")
             return _Typeset(f"{base.text}[{text}]", f"<msub>{base.markup}{markup}</msub>")
+        case ast.Attribute(matrix, "T"):
+            base = _at_least(_ATOM, matrix)
+            return _Typeset(f"{base.text}ᵀ", f"<msup>{base.markup}<mtext>T</mtext></msup>", _POWER)
+        case ast.Call(ast.Name("d"), [of, by]):
+            above, below = (_row(_ATOM, _PARTIAL, _at_least(_ATOM, x)) for x in (of, by))
+            markup = f"<mfrac>{above.markup}{below.markup}</mfrac>"
+            return _Typeset(f"{above.text}/{below.text}", markup, _PRODUCT)
         case ast.List([condition]):
             return _fenced(_set(condition), "[]")
         case ast.UnaryOp(ast.USub(), operand):
@@ -152,9 +186,12 @@ def _arithmetic(left: ast.expr, op: ast.operator, right: ast.expr) -> _Typeset:
     if isinstance(op, ast.Div):
         text = f"{_at_least(_PRODUCT, left).text} / {_at_least(_POWER, right).text}"
         return _Typeset(text, f"<mfrac>{_set(left).markup}{_set(right).markup}</mfrac>", _PRODUCT)
-    if isinstance(op, ast.Mult):
+    if isinstance(op, ast.Mult | ast.MatMult):
+        sign = _sign("·") if isinstance(op, ast.Mult) else _BESIDE
         factor = _at_least(_BINDER, right)  # a Σ reaches to the end of its product
-        return _row(min(factor.binding, _PRODUCT), _at_least(_PRODUCT, left), _sign("·"), factor)
+        if sign is _BESIDE:
+            factor = _at_least(_POWER, right)
+        return _row(min(factor.binding, _PRODUCT), _at_least(_PRODUCT, left), sign, factor)
     return _row(_SUM, _at_least(_SUM, left), _sign(_SIGNS[type(op)]), _at_least(_BINDER, right))
 
 

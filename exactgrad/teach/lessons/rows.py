@@ -22,16 +22,23 @@ SOFTMAX = Lesson(
     """s = sum(j, exp(x[j]))
     y[i] = exp(x[i]) / s""",
     "dx[i] = y[i] * (g[i] - sum(j, y[j] * g[j]))",
-    """Take logarithms: log y[j] = x[j] − log s. Now move x[i]. The first term moves only if j is
-    i. The second moves at the rate exp(x[i]) / s = y[i], whatever j is. So log y[j] moves at the
-    rate [i = j] − y[i], and y[j] at y[j] times that.
+    """Every input is in the denominator s, so every output depends on it. Use the quotient rule;
+    the numerator of y[j] depends on x[i] only if j is i.
+    > d(s, x[i]) = exp(x[i])
+    > d(y[j], x[i]) = [i == j] * exp(x[j]) / s - exp(x[j]) * exp(x[i]) / s ** 2
+      = y[j] * ([i == j] - y[i])
 
-    Multiply by g[j] and add over j. The bracket leaves the one term y[i] · g[i], and the rest is
-    y[i] times Σ y[j] · g[j], the average of g under y. A score matters only as far as its g
-    differs from that average.
+    Multiply by g[j] and add over j. The bracket leaves one term, and the rest is the average of g
+    under y. A score matters only as far as its g differs from that average.
+    > d(L, x[i]) = sum(j, g[j] * d(y[j], x[i])) = sum(j, g[j] * y[j] * ([i == j] - y[i]))
+      = y[i] * (g[i] - sum(j, y[j] * g[j]))
 
-    Check it: the dx add up to 0, as they must, since adding a constant to all of x changes
-    nothing. The tape uses that freedom to subtract max x first, so that exp cannot overflow.""",
+    In matrix form, with vectors as columns, the Jacobian is the symmetric matrix in brackets.
+    > dx = (diag(y) - y @ y.T) @ g
+
+    Adding a constant to all of x changes nothing, so the dx add up to 0. The tape uses that freedom
+    to subtract max x first, so that exp cannot overflow.
+    > sum(i, dx[i]) = 0""",
     {"x": [1, 2, 3]},
 )
 CROSS_ENTROPY = Lesson(
@@ -42,11 +49,14 @@ CROSS_ENTROPY = Lesson(
     y = -sum(i, sum(j, target[i, j] * log(p[i, j]))) / n""",
     "dx[i, j] = g * (p[i, j] - target[i, j]) / n",
     """Row i holds the scores of one example. Its target is 1 at the class ids[i] and 0 elsewhere,
-    so its loss is −log p of the right class: log Σ exp(x[i,k]), minus the right class's score.
+    so it adds up to 1. The scores of a row are in that row's loss alone.
+    > log(p[i, k]) = x[i, k] - log(sum(j, exp(x[i, j])))
+    > d(log(p[i, k]), x[i, j]) = [j == k] - p[i, j]
+    > d(y, x[i, j]) = -sum(k, target[i, k] * ([j == k] - p[i, j])) / n
+      = (p[i, j] - target[i, j]) / n
 
-    Move x[i,j]. The logarithm of the sum moves at the rate exp(x[i,j]) / Σ exp(x[i,k]), which is
-    p[i,j]. The right class's score moves at the rate target[i,j]. Subtract, and divide by n for
-    the mean over the rows: the gradient is what was predicted minus what happened.
+    The gradient is what was predicted minus what happened, divided by n for the mean.
+    > d(L, x[i, j]) = g * d(y, x[i, j]) = g * (p[i, j] - target[i, j]) / n
 
     Going through log and softmax one at a time would divide by p and then multiply by it, which
     fails once p underflows to 0. That is why the two are one operation.""",
@@ -62,15 +72,17 @@ RMSNORM = Lesson(
     r = sqrt(sum(j, x[j] ** 2) / n + eps)
     y[i] = x[i] / r""",
     "dx[i] = (g[i] - y[i] * sum(j, g[j] * y[j]) / n) / r",
-    """The input x[i] reaches the output by two roads, and their gradients add. Directly, it moves
-    y[i] at the rate 1 / r, which gives g[i] / r.
+    """The input x[i] reaches the output by two paths, whose derivatives add: directly to y[i], and
+    through r to every y[j].
+    > d(r, x[i]) = x[i] / (n * r) = y[i] / n
+    > d(y[j], r) = -x[j] / r ** 2 = -y[j] / r
+    > d(y[j], x[i]) = [i == j] / r + d(y[j], r) * d(r, x[i]) = ([i == j] - y[i] * y[j] / n) / r
 
-    It also moves r. From r² = Σ x[j]² / n + eps, the rate is x[i] / (n · r) = y[i] / n. And r
-    moves every y[j], at the rate −x[j] / r² = −y[j] / r. Multiply the two rates and g[j], and add
-    over j, for the second term.
+    > d(L, x[i]) = sum(j, g[j] * d(y[j], x[i])) = (g[i] - y[i] * sum(j, g[j] * y[j]) / n) / r
 
-    With eps = 0 the bracket is g less its projection on y. Stretching x does not change y, so
-    the gradient can have no part along x.""",
+    With eps = 0 the bracket is g less its projection on y. Stretching x then does not change y, so
+    the gradient can have no part along x.
+    > dx = (g - y @ (y.T @ g) / n) / r""",
     {"x": [1, -2, 2]},
     {"eps": "1e-6"},
 )
@@ -84,10 +96,14 @@ SOFT_CROSS_ENTROPY = Lesson(
     dx[i, j] = g * (p[i, j] - t[i, j]) / n
     dt[i, j] = -g * x[i, j] / n""",
     """If a row of t adds up to 1, then −Σ t · log p is log s − Σ t · x, which is what is computed.
+    The target enters linearly.
+    > d(log(s[i]), x[i, j]) = exp(x[i, j]) / s[i] = p[i, j]
+    > d(y, x[i, j]) = (p[i, j] - t[i, j]) / n
+    > d(y, t[i, j]) = -x[i, j] / n
 
-    Move x[i,j]: log s[i] moves at the rate exp(x[i,j]) / s[i] = p[i,j], and the second term at
-    the rate t[i,j]. So the gradient is again prediction minus target, and is zero just when the
-    two agree. The target enters linearly, with the coefficient −x[i,j].""",
+    The gradient is again prediction minus target, and is zero just when the two agree.
+    > d(L, x[i, j]) = g * d(y, x[i, j]) = g * (p[i, j] - t[i, j]) / n
+    > d(L, t[i, j]) = g * d(y, t[i, j]) = -g * x[i, j] / n""",
     {"x": [[2, 1, -1]], "t": [[0.75, 0.25, 0]]},
 )
 LAYERNORM = Lesson(
@@ -98,12 +114,19 @@ LAYERNORM = Lesson(
     r = sqrt(sum(j, (x[j] - mu) ** 2) / n + eps)
     y[i] = (x[i] - mu) / r""",
     "dx[i] = (g[i] - sum(j, g[j]) / n - y[i] * sum(j, g[j] * y[j]) / n) / r",
-    """LayerNorm is two steps: subtract the mean, then rmsnorm. Go back through them in the other
-    order. By the rmsnorm lesson, the centred values get (g[i] − y[i] · Σ g[j] · y[j] / n) / r.
+    """The input x[i] reaches the output by three paths: directly, through the mean μ, and through
+    r. In the derivative of r, the terms from μ cancel, because the centred values add up to 0.
+    > d(mu, x[i]) = 1 / n
+    > d(r, x[i]) = sum(j, (x[j] - mu) * ([i == j] - 1 / n)) / (n * r) = y[i] / n
+    > d(y[j], x[i]) = ([i == j] - d(mu, x[i]) - y[j] * d(r, x[i])) / r
+      = ([i == j] - 1 / n - y[i] * y[j] / n) / r
 
-    Centring moves output j at the rate [i = j] − 1 / n, so its backward step is to subtract the
-    mean again. The y already have mean 0, so only g loses its mean. What is left ignores a shift
-    of x and, but for eps, a stretch.""",
+    So g loses its mean, and its part along y.
+    > d(L, x[i]) = sum(j, g[j] * d(y[j], x[i]))
+      = (g[i] - sum(j, g[j]) / n - y[i] * sum(j, g[j] * y[j]) / n) / r
+
+    What is left ignores a shift of x and, but for eps, a stretch.
+    > sum(i, dx[i]) = 0""",
     {"x": [1, -2, 4, 2]},
     {"eps": "1e-5"},
 )

@@ -1,5 +1,6 @@
 """A lesson for the terminal, for the page and for programs."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -10,9 +11,16 @@ import numpy as np
 
 from exactgrad import softfloat as sf
 from exactgrad.io.text import table
-from exactgrad.teach.lessons.example import Example, ulps, worked_example
+from exactgrad.teach.lessons.example import Example, steps_apart, worked_example
 from exactgrad.teach.lessons.lesson import Lesson
-from exactgrad.teach.lessons.notation import as_mathml, as_text
+from exactgrad.teach.lessons.notation import (
+    as_mathml,
+    as_text,
+    elements,
+    line_as_mathml,
+    sides_as_text,
+)
+from exactgrad.tensors import Tensor
 
 WIDTH = 80
 
@@ -41,9 +49,15 @@ def lesson_lines(lesson: Lesson, example: Example) -> Iterator[str]:
     yield from _wrapped(lesson.legend)
     for heading, formulas in _formulas(lesson).items():
         yield from ("", heading, *(f"  {as_text(formula)}" for formula in formulas))
-    yield from ("", "Derivation")
-    for paragraph in lesson.paragraphs:
-        yield from (*_wrapped(paragraph, "  "), "")
+    shapes, remark = _shapes(lesson, example)
+    yield from ("", "Shapes", *(f"  {row}" for row in table(shapes)), *_wrapped(remark, "  "), "")
+    for heading, passages in lesson.sections.items():
+        yield heading
+        for text, lines in passages:
+            yield from [*_wrapped(text, "  "), ""] if text else []
+            for number, line in lines.items():
+                yield from _numbered(number, line)
+            yield from [""] if lines else []
     yield _example_heading(lesson)
     tables = list(_tables(example))
     margin = max(len(label) for label, _ in tables)
@@ -55,12 +69,57 @@ def lesson_lines(lesson: Lesson, example: Example) -> Iterator[str]:
     yield from ("", *_wrapped(example.verdict, "  "))
 
 
+def _numbered(number: int, line: str) -> Iterator[str]:
+    """A chain has a row for each step, with the signs under each other if there is room."""
+    first, *others = sides_as_text(line)
+    start = f"{f'({number})':>7}  {first}"
+    indent = len(start)
+    if indent + 3 + max(map(len, others)) > WIDTH:
+        indent = 10
+        yield start
+    else:
+        yield f"{start} = {others.pop(0)}"
+    yield from (f"{'':{indent}} = {side}" for side in others)
+
+
+def _shapes(lesson: Lesson, example: Example) -> tuple[list[tuple[str, str]], str]:
+    """A table of the example's shapes, and how to read the Jacobians'."""
+
+    def sizes(x: Tensor) -> str:
+        return " × ".join(map(str, x.shape)) or "scalar"
+
+    def axes(x: Tensor) -> str:
+        return f"({sizes(x)})" if len(x.shape) > 1 else str(x.numel())
+
+    y, operands = example.results["y"], {name: example.inputs[name] for name in lesson.operands}
+    rows = [(f"{name}, d{name}", sizes(x)) for name, x in operands.items()] + [("y, g", sizes(y))]
+    rows += [(f"∂y/∂{name}", f"{axes(y)} × {axes(x)}") for name, x in operands.items()]
+    remark = "A Jacobian has a row for each output and a column for each input."
+    if not any(elements(lesson.equations)):
+        remark += (
+            " This operation works element by element, so without broadcasting its Jacobian is"
+            " diagonal. The lines below are for one element."
+        )
+    return rows, remark
+
+
 def lesson_html(lesson: Lesson) -> str:
     """An escaped fragment, without the lesson's heading."""
     example, parts = worked_example(lesson), [f"<p>{escape(lesson.legend)}</p>"]
     for heading, formulas in _formulas(lesson).items():
         parts += [_label(heading), *map(as_mathml, formulas)]
-    parts += [_label("Derivation"), *(f"<p>{escape(text)}</p>" for text in lesson.paragraphs)]
+    shapes, remark = _shapes(lesson, example)
+    body = "".join(f"<tr><th>{names}</th><td>{sizes}</td></tr>" for names, sizes in shapes)
+    parts += [_label("Shapes"), f'<table class="shapes">{body}</table>', _prose(remark)]
+    for heading, passages in lesson.sections.items():
+        parts.append(_label(heading))
+        for text, lines in passages:
+            parts += [_prose(text)] if text else []
+            parts += [
+                f'<p class="line"><span>({number})&#8195;</span>'
+                f"<span>{line_as_mathml(line)}</span></p>"
+                for number, line in lines.items()
+            ]
     parts += [_label(_example_heading(lesson)), '<div class="example">']
     for label, rows in _tables(example):
         cells = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows)
@@ -72,14 +131,29 @@ def lesson_html(lesson: Lesson) -> str:
 def lesson_json(lesson: Lesson, example: Example) -> dict[str, Any]:
     results = {name: _array_json(x.bits()) for name, x in example.results.items()}
     for name, bits in example.expected.items():
-        results[name] |= {"formula": _array_json(bits), "ulp": ulps(example.results[name], bits)}
+        results[name] |= {
+            "formula": _array_json(bits),
+            "ulp": steps_apart(example.results[name], bits),
+            "error_ulp": example.errors[name],
+        }
     return {
         "name": lesson.name,
         "title": lesson.title,
         "group": lesson.group,
         **{part: list(map(as_text, lines)) for part, lines in lesson.formulas.items()},
         "is_derivative": lesson.is_derivative,
-        "derivation": lesson.paragraphs,
+        "derivation": [
+            paragraph
+            for text, lines in lesson.passages
+            for paragraph in (text, *(f"({n}) {_chain(line)}" for n, line in lines.items()))
+            if paragraph
+        ],
+        "lines": [
+            {"number": number, "section": heading, "sides": sides_as_text(line)}
+            for heading, passages in lesson.sections.items()
+            for passage in passages
+            for number, line in passage.lines.items()
+        ],
         "settings": {name: _spelled(value) for name, value in lesson.settings.items()},
         "inputs": {name: _array_json(x.bits()) for name, x in example.inputs.items()},
         "results": results,
@@ -90,6 +164,15 @@ def lesson_json(lesson: Lesson, example: Example) -> dict[str, Any]:
 def _formulas(lesson: Lesson) -> dict[str, list[str]]:
     backward = "Gradient" if lesson.is_derivative else "Backward rule (not the true derivative)"
     return dict(zip(("Forward", backward), lesson.formulas.values(), strict=True))
+
+
+def _chain(line: str) -> str:
+    return " = ".join(sides_as_text(line))
+
+
+def _prose(text: str) -> str:
+    subscripted = re.sub(r"(?<=\w)\[([\w,]+)\]", r"<sub>\1</sub>", escape(text))
+    return f"<p>{subscripted}</p>"
 
 
 def _label(text: str) -> str:
@@ -119,7 +202,7 @@ def _tables(example: Example) -> Iterator[_Table]:
         yield from _matrices(name, np.asarray(values), str)
     for name, x in (*operands, y, g, *gradients):
         yield from _matrices(name, x.bits(), sf.to_decimal)
-        if name in example.expected and ulps(x, example.expected[name]):
+        if name in example.expected and steps_apart(x, example.expected[name]):
             yield from _matrices(f"formula's {name}", example.expected[name], sf.to_decimal)
 
 

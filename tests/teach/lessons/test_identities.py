@@ -1,6 +1,7 @@
 """The formulas that are shown, held to the operations and to numerical differentiation."""
 
 import inspect
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from exactgrad.teach.lessons import LESSONS, lesson_named
 from exactgrad.teach.lessons.arguments import with_arguments
 from exactgrad.teach.lessons.evaluation import applied, exactly, given_values, mp
 from exactgrad.teach.lessons.example import MAX_EVALUATED, forward, worked_example
+from support.derivations import false_lines
 
 NO_GRADIENT = {"argmax", "from_bits", "full", "ones", "operation", "pattern_init", "rope_table"}
 NO_GRADIENT |= {"tensor", "zeros"}
@@ -107,6 +109,53 @@ def test_the_formulas_are_the_operation_and_its_derivative(case):
     lesson = CASES[case]
     assert unlike_the_tape(lesson) == []
     assert not_the_derivative(lesson) == ([] if lesson.is_derivative else ["dx"])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_line_of_the_derivation_holds(case):
+    assert false_lines(CASES[case]) == []
+
+
+@pytest.mark.parametrize("name", LESSONS)
+def test_any_side_of_any_line_fails_if_it_is_a_little_off(name):
+    lesson = CASES[f"{name}-random"]
+    planted = [
+        " = ".join([*sides[:i], f"({side}) * 1.000001", *sides[i + 1 :]])
+        for sides in (line.split(" = ") for line in lesson.lines.values())
+        if sides[-1] != "0"
+        for i, side in enumerate(sides)
+    ]
+    wrong = replace(lesson, derivation="".join(f"> {line}\n" for line in planted))
+    assert false_lines(wrong) == list(range(1, len(planted) + 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "number"),
+    [
+        ("softmax", "= y[j] * ([i == j] - y[i])", "= [i == j] * y[j] * (1 - y[i])", 2),
+        ("softmax", "sum(i, dx[i]) = 0", "sum(i, y[i] * dx[i]) = 0", 5),
+        ("matmul", "da = g @ b.T", "da = g.T @ b.T", 5),
+        ("matmul", "db = a.T @ g", "db = g.T @ a", 6),
+        ("attention", "dk = c * ds.T @ q", "dk = c * ds @ q", 14),
+        ("rmsnorm", "x[i] / (n * r)", "x[i] / r", 1),
+        ("ssm", "(u - t) if", "(t - u) if", 2),
+    ],
+)
+def test_a_usual_slip_fails_at_its_line(name, right, wrong, number):
+    lesson = CASES[f"{name}-random"]
+    planted = replace(lesson, derivation=lesson.derivation.replace(right, wrong))
+    assert false_lines(planted) == [number]
+
+
+@pytest.mark.parametrize("name", LESSONS)
+def test_each_operand_has_its_jacobian_and_then_its_product(name):
+    jacobian, product = (
+        "\n".join(line for passage in passages for line in passage.lines.values())
+        for passages in LESSONS[name].sections.values()
+    )
+    for x in LESSONS[name].operands:
+        assert re.search(rf"^d\([^=]*, {x}[\[)]", jacobian, re.MULTILINE)
+        assert re.search(rf"^d\(L, {x}[\[)]", product, re.MULTILINE)
 
 
 def test_only_rounding_has_a_rule_that_is_no_derivative():

@@ -3,8 +3,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+import exactgrad as eg
 from exactgrad.teach.lessons import LESSONS, lesson_html
-from exactgrad.teach.lessons.notation import as_mathml, as_text
+from exactgrad.teach.lessons.notation import as_mathml, as_text, sides_as_text
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,29 @@ from exactgrad.teach.lessons.notation import as_mathml, as_text
 )
 def test_text_keeps_the_meaning(source, text):
     assert as_text(source) == text
+
+
+def test_a_line_has_partial_derivatives_and_matrices():
+    line = "d(L, x[i]) = d(a * b, a) ** 2 = c / d(y, x) = (a - b).T @ (c @ g)"
+    assert sides_as_text(line) == ["∂L/∂x[i]", "(∂(a · b)/∂a)²", "c / (∂y/∂x)", "(a − b)ᵀ (c g)"]
+
+
+def test_the_terminal_and_a_notebook_show_every_side_of_every_line():
+    for name, lesson in LESSONS.items():
+        shown = eg.teach.explain(name)
+        text, fragment = str(shown), ElementTree.fromstring(shown._repr_html_())
+        assert max(map(len, text.splitlines())) <= 80, name
+        typeset = fragment.findall("p[@class='line']")
+        for (number, line), row in zip(lesson.lines.items(), typeset, strict=True):
+            sides = sides_as_text(line)
+            assert f"({number}) {' = '.join(sides)}" in " ".join(text.split())
+            assert " ".join(x.get("alttext") for x in row.iter("math")) == " = ".join(sides)
+
+
+def test_a_notebook_takes_its_own_numbers_and_shows_their_shapes():
+    text = repr(eg.teach.explain("matvec", eg.ones(4, 2), x=[1, 0.5], g=2))
+    assert "∂y/∂w  4 × (4 × 2)" in text
+    assert "dx = 8.0  8.0" in text
 
 
 def test_mathml_has_the_structure():
