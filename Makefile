@@ -105,4 +105,6 @@ $(TEST_ENV)/selenium: $(TEST_ENV)/installed
 
 $(MODELS_ENV)/peers: $(MODELS_ENV)/installed
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0 'transformers>=5,<6' pytest pytest-xdist hypothesis gmpy2 ml_dtypes
+	@# Without torchvision, whose builds do not all import beside this torch.
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps 'timm>=1,<2'
 	@touch $@

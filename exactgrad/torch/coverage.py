@@ -53,6 +53,8 @@ _COMPARING = """
 _EXACT_NAMES = frozenset((_MAKING + _MOVING + _COMPARING).split())
 # These only move values, unless they are asked to add them up.
 _PLACING = frozenset({"index_put", "_index_put_impl", "_unsafe_index_put", "scatter"})
+# Asked for an integer type, these convert their operand first.
+TOTALS = ("sum", "nansum", "cumsum", "prod", "cumprod")
 # Even on integers these compute in floats inside, or leave ties to a library or to the threads.
 _NEVER = """
     upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
@@ -89,6 +91,8 @@ def classify(operator: Operator, args: Args, kwargs: Kwargs) -> Verdict:
         if complex_kernel(form, args):  # its steps on the real parts are judged in turn
             return _REPLACED
         kernel, named = KERNELS[form], by_name(form, args, without_outs(operator, args, kwargs)[0])
+        if plain_name(operator) in TOTALS and named.get("dtype") and not is_float(named["dtype"]):
+            return _EXACT
         if kernel.when is None or kernel.when(*without_options(named)):
             verdict = _by_dtype(kernel, named, written(operator, args, kwargs))
             if verdict is not _EXACT or plain_name(operator) not in _NEVER_EXACT:

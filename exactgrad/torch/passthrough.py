@@ -17,11 +17,19 @@ from torch.utils._pytree import tree_map_only
 from exactgrad.backends import fpstate
 from exactgrad.errors import FloatingPointStateError, NotCoveredError
 from exactgrad.torch import memory
-from exactgrad.torch.coverage import UNKNOWN, made_unknown_floats, plain_name
+from exactgrad.torch.coverage import TOTALS, UNKNOWN, made_unknown_floats, plain_name
 from exactgrad.torch.cpu_state import GRAIN, fault_in_threads
 from exactgrad.torch.dtypes import converted, is_float, is_narrow, promoted, rounded_to_odd
 from exactgrad.torch.kernels.table import Operator, aten
-from exactgrad.torch.schemas import Args, Kwargs, by_name, by_position, tensors_in, written_names
+from exactgrad.torch.schemas import (
+    Args,
+    Kwargs,
+    by_name,
+    by_position,
+    name_of,
+    tensors_in,
+    written_names,
+)
 
 _Named: TypeAlias = dict[str, Any]
 
@@ -59,6 +67,9 @@ def pass_on(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         return _top_integers(operator, args, kwargs)
     if name == "sort":
         return _sort_integers(operator, args, kwargs)
+    if name in TOTALS and name == name_of(operator):  # in place, no other type can be asked for
+        dtype = kwargs.get("dtype") or kwargs.get("out", args[0]).dtype
+        args = (converted(args[0], dtype) if is_float(args[0].dtype) else args[0], *args[1:])
     if name in _GUARDS or written_names(operator):
         named = by_name(operator, args, kwargs)
         if name in _GUARDS:

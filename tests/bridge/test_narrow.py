@@ -197,3 +197,18 @@ def test_no_widened_copy_outlives_its_call():
         finally:
             tracemalloc.stop()
     assert peak < sum(4 * weight.numel() for weight in weights) / 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *ORACLES], ids=str)
+@pytest.mark.parametrize("ranks", [(2, 3), (3, 2), (2, 2), (3, 3)], ids=str)
+def test_grouped_products_are_pytorchs_where_every_sum_is_exact(ranks, dtype):
+    def run():
+        a, b = (x.clone().requires_grad_() for x in operands)
+        y = torch._grouped_mm(a, b, offs)
+        return y, *torch.autograd.grad(y, (a, b), y.detach().sign())
+
+    operands = [normal(*(3, 16, 16)[-rank:]).round().to(dtype) for rank in ranks]
+    offs = None if ranks == (3, 3) else torch.tensor([8, 8, 16], dtype=torch.int32)
+    with exact():
+        ours = run()
+    torch.testing.assert_close(ours, run(), rtol=0, atol=0, check_stride=True)

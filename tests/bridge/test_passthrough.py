@@ -144,6 +144,15 @@ def test_a_float_that_is_out_of_range_has_one_integer(assign):
         assert (y.dtype, set(y.flatten().tolist())) == (dtype, {wanted})
 
 
+@pytest.mark.parametrize("name", ["sum", "nansum", "cumsum", "prod", "cumprod"])
+def test_a_total_in_an_integer_type_converts_first(name):
+    total, whole = getattr(torch, name), torch.tensor([2, 2**31 - 1, -1], dtype=torch.int32)
+    x, wanted = torch.tensor([2.9, 1e20, -1.5]), total(whole, 0, dtype=torch.int32)
+    with exact():
+        ours = total(x, 0, dtype=torch.int32), total(x, 0, out=torch.zeros_like(wanted))
+    torch.testing.assert_close(ours, (wanted, wanted), rtol=0, atol=0)
+
+
 def test_a_number_at_the_edge_of_int64_saturates():
     with exact():
         assert torch.full((2,), 2.0**63, dtype=torch.int64).tolist() == [2**63 - 1] * 2

@@ -1,12 +1,18 @@
 """Matrix products, with PyTorch's `beta · offset + alpha · product`."""
 
 from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number
 from exactgrad.torch.kernels.arguments import broadcasts, require
-from exactgrad.torch.kernels.table import Operator, aten, composed, replaces
+from exactgrad.torch.kernels.table import Operator, aten, composed, replaces, rewrites
 
 
 @replaces(aten.mm.default)
@@ -65,6 +71,26 @@ _with_offset(bmm, aten.baddbmm.default)
 _with_offset(_sum_of_batches, aten.addbmm.default)
 _with_offset(mv, aten.addmv.default)
 _with_offset(_outer, aten.addr.default)
+
+
+@rewrites(aten._grouped_mm.default, widened=False)
+def grouped_mm(
+    a: Tensor, b: Tensor, offs: Tensor | None = None, *rest: Any, **named: Any
+) -> Tensor:
+    """One product for each expert. `offs` cuts the rows of a, the columns of b, or the terms."""
+    with _disable_current_modes():  # with empty groups, for PyTorch's checks and padded layout
+        y = aten._grouped_mm(a, b, offs if offs is None else torch.zeros_like(offs), *rest, **named)
+    if offs is None:
+        return y.copy_(torch.bmm(a, b))
+    y.zero_()
+    for group, (start, end) in enumerate(pairwise([0, *offs.tolist()])):
+        if b.ndim == 3:
+            y[start:end] = torch.mm(a[start:end], b[group])
+        elif a.ndim == 3:
+            y[:, start:end] = torch.mm(a[group], b[:, start:end])
+        else:
+            y[group] = torch.mm(a[:, start:end], b[start:end])
+    return y
 
 
 composed(aten._trilinear.default)  # `torch.nn.Bilinear`

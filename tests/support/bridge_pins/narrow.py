@@ -91,3 +91,10 @@ for fused in (False, True):
 cases.add("", aten.linspace.Tensor_Tensor, Floats(), Floats(), 50, backward=False)
 cases.add("", aten.linspace.Tensor_Scalar, Floats(), 7.3, 50, backward=False)
 cases.add("", aten.linspace.Scalar_Tensor, -7.3, Integers(1000), 50, dtype=torch.int64)
+
+
+def _experts(a, b):
+    return aten._grouped_mm(a, b, torch.tensor([3, 3, 7], dtype=torch.int32))  # and a row is left
+
+
+cases.add("_grouped_mm", _experts, Floats(8, 72), Floats(3, 72, 4))
