@@ -69,21 +69,29 @@ def one_call_of_each_kernel():
 @each_type
 def test_every_kernel_rounds_its_float32_results_once(dtype, one_call_of_each_kernel):
     assert len(one_call_of_each_kernel) > 150
+    wrong, refused = [], []
     for operator, call in one_call_of_each_kernel.items():
         narrow = _cast(call, dtype)
         try:
             wide = compute(operator, *_cast(narrow, torch.float32))
         except RuntimeError:  # the rounded operands are not valid
             continue
-        ours = compute(operator, *narrow)
+        try:
+            ours = compute(operator, *narrow)
+        except eg.NotCoveredError:
+            refused.append(operator)
+            continue
         for got, want in zip(ours, wide, strict=True):
-            assert same(got, rounded(want, dtype) if got.dtype is dtype else want), operator
+            if not same(got, rounded(want, dtype) if got.dtype is dtype else want):
+                wrong.append(f"the bits of {operator}")
         try:
             theirs = outputs(operator, *narrow, operator(*narrow[0], **narrow[1]))
         except RuntimeError:  # PyTorch has no such kernel
             continue
-        if len(theirs) == len(ours):
-            assert [x.dtype for x in ours] == [x.dtype for x in theirs], operator
+        if len(theirs) == len(ours) and [x.dtype for x in ours] != [x.dtype for x in theirs]:
+            wrong.append(f"the types of {operator}")
+    # PyTorch adds bincount's narrow weights up in float64.
+    assert (wrong, refused) == ([], [aten.bincount.default])
 
 
 MIXTURES = {
