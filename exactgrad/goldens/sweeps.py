@@ -17,7 +17,7 @@ from exactgrad.nn import Parameter
 from exactgrad.observers import Observer, observe, observers
 from exactgrad.scripts.hooks import caller, is_within, listening, wrapped
 from exactgrad.scripts.values import HELD, READ, SAVED, value_of
-from exactgrad.scripts.watch import OTHER_THREAD, Watch, Watcher
+from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.tape import Node
 from exactgrad.tensors import Tensor
 
@@ -74,7 +74,7 @@ class Sweeps(Watcher, Observer):
 
     def _backward(self, backward: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if self not in observers():
-            self._watch.coverage.gap(OTHER_THREAD)
+            self._watch.strayed()
         backward(*args, **kwargs)
 
     def _read(self, read: Callable[[Tensor], Bits], tensor: Tensor) -> Bits:

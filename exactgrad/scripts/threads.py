@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import Context, copy_context
 from functools import partial
 from queue import Queue
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -47,6 +47,7 @@ class Threads:
         self._may_interrupt = threading.current_thread() is threading.main_thread()
         self._told: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by thread, queue, …
         self._awaited: list[threading.Thread] = []  # as Python would before it exits
+        self._busy: set[threading.Thread] = set()  # of those, the ones that still run
         self._tasks: WeakSet[Future[Any]] = WeakSet()
         self._latest_line: str | None = None
         self._stepper_has_ended = threading.Event()
@@ -104,8 +105,9 @@ class Threads:
         with self._lock:
             self._may_interrupt = False
         deadline = monotonic() + _GRACE_SECONDS
-        for thread in self._awaited:
-            thread.join(max(deadline - monotonic(), 0))
+        # Not `join`: once one has been interrupted, Python may take the thread for ended.
+        while self._busy and monotonic() < deadline:
+            sleep(0.01)
 
     def require_ended(self) -> None:
         if not (self.is_after_last_step or self._stepper_has_ended.wait(_GRACE_SECONDS)):
@@ -120,12 +122,17 @@ class Threads:
         def followed() -> None:
             del vars(thread)["run"]
             vars(thread)["_daemonic"] = is_daemon
-            self._run(known, lambda: thread, run)
+            try:
+                self._run(known, lambda: thread, run)
+            finally:
+                self._busy.discard(thread)
 
         # A library's, such as a pool's, may end only when the interpreter does.
         is_awaited = not is_daemon and is_users_module(caller("threading"))
         # It starts as a daemon, or it might wait for ever for a script that we have stopped.
         vars(thread).update(run=followed, _daemonic=is_daemon or is_awaited)
+        if is_awaited:
+            self._busy.add(thread)
         start(thread)
         if is_awaited:
             self._awaited.append(thread)

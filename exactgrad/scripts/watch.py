@@ -88,6 +88,11 @@ class Watch:
             self.ending.restart()
         return True
 
+    def strayed(self) -> None:
+        """Call when a thread computes that the watch does not follow."""
+        if self.follows:
+            self.coverage.gap(OTHER_THREAD)
+
     def _child_entry(self) -> Callable[[], None]:
         be = self._backend
         settings = be.name, be.order.name, be.numerics

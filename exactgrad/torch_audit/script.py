@@ -15,7 +15,7 @@ from torch.optim import optimizer as optimizers
 from torch.utils import _python_dispatch as dispatch
 
 from exactgrad.scripts.hooks import caller, is_within, wrapped
-from exactgrad.scripts.watch import OTHER_THREAD, Watch, Watcher
+from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.torch.mode import reentered
 from exactgrad.torch.places import Places
 
@@ -55,7 +55,7 @@ class TorchWatcher(Watcher, ABC):
         """For the places, which ask when a module is called and when a sweep begins."""
         if self.watch.threads.is_followed or threading.get_ident() == self._thread:
             return True
-        self.watch.coverage.gap(OTHER_THREAD)
+        self.watch.strayed()
         return False
 
     def lifted(self, tensor: Any) -> None:

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from exactgrad.goldens.pinned_test import PinnedTest
+from exactgrad.scripts import threads
 from support.watched import Scripts, as_first_version, lines_of
 
 PRELUDE = """
@@ -110,7 +111,8 @@ def test_steps_in_threads_are_exact_and_pinned(scripts, elsewhere):
     assert (report["exit"], report["computed_by"]) == (0, ["reference"])
 
 
-def test_steps_that_race_are_refused(scripts):
+def test_steps_that_race_are_refused(scripts, monkeypatch):
+    monkeypatch.setattr(threads, "_GRACE_SECONDS", 60)  # so that none runs on into the next test
     report = scripts.record("for t in [started(steps), started(steps)]: t.join()")
     assert (report["exit"], "steps race" in report["error"]) == (2, True)
 
@@ -121,7 +123,8 @@ def test_a_pool_that_is_older_than_the_script_is_followed_and_a_thread_is_notice
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()
         monkeypatch.setattr(os, "old_pool", pool, raising=False)
-        assert scripts.record("os.old_pool.submit(steps).result()")["steps"] == 5
+        report = scripts.record("os.old_pool.submit(steps).result()")
+        assert report.get("steps") == 5, report
     jobs = Queue()
     monkeypatch.setattr(os, "jobs", jobs, raising=False)
     Thread(target=lambda: (jobs.get()(), jobs.task_done()), daemon=True).start()
