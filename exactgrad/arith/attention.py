@@ -206,7 +206,7 @@ def attend(be: Backend, qkv: Sequence[Array], c: Array, causal: bool) -> tuple[A
     """For q [..., H, Tq, D] and k, v [..., H / R, Tk, D]. dq comes back stacked."""
     q, k, v = qkv
     repeats = q.shape[-3] // k.shape[-3] if q.ndim > 2 else 1
-    blocks = _blocks(repeats, q.shape[-2], k.shape[-2], causal, be.order.is_chain)
+    blocks = _blocks(repeats, q.shape[-2], k.shape[-2], causal, be.order.may_split)
     rows, depth = (*k.shape[:-2], repeats * q.shape[-2]), v.shape[-1]
     call = Attention(be, (q.reshape(*rows, q.shape[-1]), k, v), c, blocks)
 

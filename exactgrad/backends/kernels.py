@@ -11,8 +11,10 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, TypeAlias, cast
 
-from exactgrad.backends.arrays import Array, Floats, Indices, Shape
-from exactgrad.backends.formula import Formula, Number
+import numpy as np
+
+from exactgrad.backends.arrays import Array, Floats, Indices, Shape, broadcast_shapes
+from exactgrad.backends.formula import Formula, Number, Scalar, fma, select
 from exactgrad.backends.halves import Halves, round_to_halves, widen_halves
 from exactgrad.backends.spans import Spans
 from exactgrad.softfloat.formats import BINARY32, Format
@@ -97,6 +99,23 @@ class Kernels(ABC):
         `terms` masks the (i, k) of a. Results outside `wanted` are +0. `start` has y's shape.
         """
 
+    def fused_dot(
+        self, a: Array, b: Array, start: Array | None, spans: Spans | None, run: int
+    ) -> Array:
+        """`sum`, where each term enters its run by fused multiply-add.
+
+        This is the slow way, with one `map` a term, and so is `fused_matmul`.
+        """
+        live = [] if spans is None else [spans.mask(a.shape[-1])]
+        return _fused_runs(self, [a, b, *_as_operands(self, live)], start, run)
+
+    def fused_matmul(self, product: Product, run: int) -> Array:
+        a, b, start, terms, wanted = product
+        live = [] if terms is None else [terms.mask(a.shape[-1])[:, None, :]]
+        factors = [a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :]]
+        y = _fused_runs(self, [*factors, *_as_operands(self, live)], start, run)
+        return y if wanted is None else self.map(lambda y: y, [y], y.shape, wanted)[0]
+
     @abstractmethod
     def max(self, x: Array, spans: Spans | None) -> Array:
         """The top of the last axis by the contract's ranking; −∞ where there is nothing."""
@@ -137,6 +156,39 @@ class Kernels(ABC):
 
     @abstractmethod
     def broadcast_to(self, x: Array, shape: Shape) -> Array: ...
+
+
+def _as_operands(kernels: Kernels, masks: Sequence[Array]) -> list[Array]:
+    return [kernels.adopt(mask.astype(np.float32)) for mask in masks]
+
+
+def _fused_runs(kernels: Kernels, factors: list[Array], start: Array | None, run: int) -> Array:
+    """Σ[start] along the last axis of a, b and perhaps a mask, which broadcast."""
+    n = factors[0].shape[-1]
+    if n <= run:
+        return _fused_chain(kernels, factors, start)
+    whole = n // run
+    middle = [x[..., run : whole * run].reshape(*x.shape[:-1], whole - 1, run) for x in factors]
+    totals = [_fused_chain(kernels, [x[..., :run] for x in factors], start)[..., None]]
+    if whole > 1:
+        totals.append(_fused_chain(kernels, middle, None))
+    if n % run:
+        totals.append(_fused_chain(kernels, [x[..., None, whole * run :] for x in factors], None))
+    return kernels.sum(kernels.concat(totals, totals[0].ndim - 1), None, None, None, run)
+
+
+def _fused_chain(kernels: Kernels, factors: list[Array], start: Array | None) -> Array:
+    shape = broadcast_shapes(*[x.shape[:-1] for x in factors])
+    total = kernels.broadcast_to(kernels.constant(0), shape) if start is None else start
+    for k in range(factors[0].shape[-1]):
+        total = kernels.map(_fused_step, [total, *(x[..., k] for x in factors)], shape, None)[0]
+    return total
+
+
+def _fused_step(total: Scalar, a: Scalar, b: Scalar, live: Scalar | None = None) -> Scalar:
+    if live is not None:
+        a, b = select(live == 0, 0, a), select(live == 0, 0, b)
+    return fma(a, b, total)
 
 
 def product_in_parts(

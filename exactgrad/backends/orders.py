@@ -58,8 +58,10 @@ _WITH_WIDTH = re.compile(r"(lanes|warp|strided):([0-9]{1,20})(:fma)?")
 class Order:
     """Terms are added one by one, in runs of `run` if that is given."""
 
-    # From +0 and by ascending index, so that trailing zeros and a start of +0 change nothing.
+    # From +0 and by ascending index, so that a start of +0 changes nothing.
     is_chain: ClassVar[bool] = True
+    # Nor do masked terms at the end, so a product may be cut up and they may be left out.
+    may_split: ClassVar[bool] = True
 
     name: str
     run: int | None
@@ -81,6 +83,34 @@ class Order:
         return kernels.matmul(a, b, start, terms, wanted, self.run)
 
 
+@dataclass(frozen=True)
+class FusedOrder(Order):
+    """Each product enters its run by fused multiply-add."""
+
+    # A product that underflows can leave a total of −0, which a masked term turns into +0.
+    may_split: ClassVar[bool] = False
+
+    run: int
+
+    def sum(
+        self, kernels: Kernels, a: Array, b: Array | None, start: Array | None, spans: Spans | None
+    ) -> Array:
+        if b is None:
+            return super().sum(kernels, a, b, start, spans)
+        return kernels.fused_dot(a, b, start, spans, self.run)
+
+    def matmul(
+        self,
+        kernels: Kernels,
+        a: Array,
+        b: Array,
+        start: Array | None,
+        terms: Spans | None,
+        wanted: Spans | None,
+    ) -> Array:
+        return kernels.fused_matmul((a, b, start, terms, wanted), self.run)
+
+
 def apply(kernels: Kernels, formula: Formula, *arrays: Array, spans: Spans | None = None) -> Array:
     shape = broadcast_shapes(*[x.shape for x in arrays])
     return kernels.map(formula, arrays, shape, spans)[0]
@@ -99,6 +129,7 @@ class TermOrder(Order):
     """An order that is no single chain, but one function of all the terms."""
 
     is_chain: ClassVar[bool] = False
+    may_split: ClassVar[bool] = False
 
     total: Total
 
@@ -275,6 +306,7 @@ _PLAIN = {
     order.name: order
     for order in (
         Order("runs", RUN_LENGTH),
+        FusedOrder("runs:fma", RUN_LENGTH),
         Order("sequential", None),
         TermOrder("pairwise", None, pairwise),
         TermOrder("exact", None, exact),

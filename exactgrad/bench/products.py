@@ -9,14 +9,16 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from exactgrad import ops
-from exactgrad.backends.selection import current_backend
+from exactgrad.backends.selection import current_backend, use_order
 from exactgrad.bench.timing import Result, in_turns
 from exactgrad.errors import MissingDependencyError
 from exactgrad.random import Generator
+from exactgrad.tensors import Tensor
 
 _SIZES = ((256, 256, 256), (1024, 1024, 1024), (128, 576, 1536))
 _FORMS = {"a b": (False, False), "aᵀ b": (True, False), "a bᵀ": (False, True)}
 _GOAL = 1.15
+_ORDER_GOALS = {"runs:fma": 1.1}
 _DEVICE_GOALS = {1024: None, 4096: 2.5}
 
 
@@ -36,6 +38,18 @@ def products(threads: int, rounds: int) -> Iterator[Result]:
             times = in_turns(sides, rounds, threads)
             work = f"{form}, {m} × {k} × {n}"
             yield Result(work, threads, times["ours"], blas, times[blas], _GOAL)
+    m, k, n = _SIZES[1]
+    a, b = generator.normal((m, k)), generator.normal((k, n))
+    for order, goal in _ORDER_GOALS.items():
+        theirs = partial(np.matmul, a.numpy(), b.numpy())
+        times = in_turns({"ours": partial(_under, order, a, b), blas: theirs}, rounds, threads)
+        work = f"a b, {m} × {k} × {n}, {order}"
+        yield Result(work, threads, times["ours"], blas, times[blas], goal)
+
+
+def _under(order: str, a: Tensor, b: Tensor) -> Tensor:
+    with use_order(order):
+        return ops.matmul(a, b)
 
 
 def device_products(rounds: int) -> Iterator[Result]:

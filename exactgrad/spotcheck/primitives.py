@@ -250,11 +250,12 @@ class _Terms(NamedTuple):
         start = None if self.start is None else to_host(self.start)
         return _bits_at(order.sum(ReferenceKernels(format_of(self.a)), a, b, start, None), ())
 
-    def by_backend(self, kernels: Kernels, rows: int = 1) -> Array:
-        """Cut into equal rows, each of which is added up one term at a time."""
+    def by_backend(self, backend: Backend, rows: int = 1) -> Array:
+        """Cut into equal rows, each of which is at most one run."""
+        kernels = backend.kernels
         a, b = (None if x is None else self._in_rows(kernels, x, rows) for x in (self.a, self.b))
         start = None if self.start is None else kernels.broadcast_to(self.start, (rows,))
-        return kernels.sum(a, b, start, None, None)
+        return backend.order.sum(kernels, a, b, start, None)
 
     def _on_host(self, factor: Array) -> Array:
         bits = canonical_bits(factor)
@@ -272,7 +273,7 @@ class _Terms(NamedTuple):
 def _check_total(spot: Inspection, result: Array, element: Index, terms: _Terms) -> None:
     """One total of a sum, a dot product or a matrix product.
 
-    Millions of terms are too many for pure Python. Under the contract's two orders such a total is
+    Millions of terms are too many for pure Python. Under the contract's own orders such a total is
     made of shorter ones, so the backend gives those, the reference checks some of them, and they
     must add up to the call's own result.
     """
@@ -288,17 +289,17 @@ def _check_total(spot: Inspection, result: Array, element: Index, terms: _Terms)
 
 
 def _in_runs(spot: Inspection, element: Index, terms: _Terms, level: int = 1) -> int:
-    kernels, order, length = spot.backend.kernels, spot.backend.order, len(terms.a)
+    be, order, length = spot.backend, spot.backend.order, len(terms.a)
     if length <= _LONGEST_WHOLE_SUM:
         return terms.by_reference(order)
     assert order.run is not None
     run, whole = order.run, length - length % order.run
     pieces = [
-        terms.block(0, run, terms.start).by_backend(kernels),
-        terms.block(run, whole, None).by_backend(kernels, whole // run - 1),
-        *([terms.block(whole, length, None).by_backend(kernels)] if whole < length else []),
+        terms.block(0, run, terms.start).by_backend(be),
+        terms.block(run, whole, None).by_backend(be, whole // run - 1),
+        *([terms.block(whole, length, None).by_backend(be)] if whole < length else []),
     ]
-    totals = kernels.concat(pieces, 0)
+    totals = be.concat(pieces, 0)
     for number in spot.sampler.sample(spot.count, len(totals)):
         part = terms.block(number * run, (number + 1) * run, None if number else terms.start)
         spot.coverage.arithmetic_checked += len(part.a) if level == 1 else 0
@@ -312,7 +313,7 @@ def _in_blocks(spot: Inspection, element: Index, terms: _Terms) -> int:
     chosen = set(spot.sampler.sample(spot.count, len(firsts)))
     for number, first in enumerate(firsts):
         part = terms.block(first, first + _BLOCK, carried)
-        carried = part.by_backend(spot.backend.kernels)[0, ...]
+        carried = part.by_backend(spot.backend)[0, ...]
         if number in chosen:
             spot.coverage.arithmetic_checked += len(part.a)
             expected = part.by_reference(spot.backend.order)

@@ -6,20 +6,13 @@ import pytest
 import exactgrad as eg
 from exactgrad.backends import orders
 from exactgrad.backends.orders import MAX_WIDTH, find_order
-from exactgrad.backends.selection import current_backend
 from support import floats, layouts
 from support.floats import assert_same_bits, from_bits
-from support.orders import FOREIGN_ORDERS, ZERO, total
+from support.orders import FOREIGN_ORDERS, ZERO, primitive, total
 
 B = 2**24
 EDGE_ORDERS = ["lanes:1", "lanes:1:fma", "lanes:16:fma", "warp:1", "warp:32", "strided:64"]
 DRAWS = (floats.moderate, floats.awkward, floats.zeros, floats.tiny)
-
-
-def primitive(order, name, *arrays, **masks):
-    with eg.use_order(order):
-        be = current_backend()
-    return getattr(be, name)(*[x if x is None else be.kernels.adopt(x) for x in arrays], **masks)
 
 
 def restated(order, a, b, start, live=True):

@@ -5,14 +5,25 @@ from fractions import Fraction
 import gmpy2
 import numpy as np
 
+import exactgrad as eg
+from exactgrad.backends.selection import current_backend
+
 F = np.float32
 ZERO = F(0)
 FOREIGN_ORDERS = ["pairwise", "exact", "lanes:4", "lanes:4:fma", "warp:4", "strided:3"]
 
 
+def primitive(order, name, *arrays, **masks):
+    with eg.use_order(order):
+        be = current_backend()
+    return getattr(be, name)(*[x if x is None else be.kernels.adopt(x) for x in arrays], **masks)
+
+
 def total(order, a, b=None, start=None):
     """Σ[start] of a, or of a · b."""
     terms = list(a if b is None else a * b)
+    if order == "runs:fma":
+        return _fused_runs(a, np.ones_like(a) if b is None else b, ZERO if start is None else start)
     if order in ("runs", "sequential"):
         return (_runs if order == "runs" else _chain)(terms, ZERO if start is None else start)
     return _plus(start, _foreign(order, terms, a, b))
@@ -23,6 +34,13 @@ def _runs(terms, start=ZERO):
         return _chain(terms, start)
     cuts = range(0, len(terms), 256)
     return _runs([_chain(terms[i : i + 256], ZERO if i else start) for i in cuts])
+
+
+def _fused_runs(a, b, start):
+    totals = [start] + [ZERO] * ((len(a) - 1) // 256)
+    for k, (x, y) in enumerate(zip(a, b, strict=True)):
+        totals[k // 256] = _fma(x, y, totals[k // 256])
+    return _runs(totals) if len(totals) > 1 else totals[0]
 
 
 def _foreign(order, terms, a, b):

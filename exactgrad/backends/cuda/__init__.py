@@ -1,7 +1,7 @@
 """The `cuda` backend. NVRTC compiles its kernels, and CuPy gives it memory and starts them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from exactgrad.backends.cuda.arrays import DeviceArray, copy_into
 from exactgrad.backends.cuda.primitives import ADD, PUT, TAKE, move_rows
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.backends.host import unit_roots
-from exactgrad.backends.kernels import Kernels, product_in_parts
+from exactgrad.backends.kernels import Kernels, Product, product_in_parts
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
 
@@ -81,6 +81,17 @@ class CudaKernels(Kernels):
     ) -> Array:
         product = (_on_device(a), _on_device(b), _on_device(start), terms, wanted)
         return product_in_parts(self, primitives.multiply, product, run)
+
+    def fused_dot(
+        self, a: Array, b: Array, start: Array | None, spans: Spans | None, run: int
+    ) -> Array:
+        a, b, start = map(_on_device, (a, b, start))
+        return primitives.row_sums(a, b, start, spans, run, is_fused=True)
+
+    def fused_matmul(self, product: Product, run: int) -> Array:
+        a, b, start = map(_on_device, product[:3])
+        multiply = partial(primitives.multiply, is_fused=True)
+        return product_in_parts(self, multiply, (a, b, start, *product[3:]), run)
 
     def max(self, x: Array, spans: Spans | None) -> Array:
         return primitives.tops(_on_device(x), spans)[0]

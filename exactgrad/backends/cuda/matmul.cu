@@ -94,7 +94,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, MASKED ? 1 : 2) kernel(con
     }
     each_sum(i, j) {
       const bool is_live = !MASKED || (first[i] <= phase && phase < stop[i]);
-      sums[i][j] = sums[i][j] + (is_live ? a[i] * b[j] : 0.0f);
+      if (FUSED) sums[i][j] = is_live ? __fmaf_rn(a[i], b[j], sums[i][j]) : sums[i][j] + 0.0f;
+      else sums[i][j] = sums[i][j] + (is_live ? a[i] * b[j] : 0.0f);
     }
     if (MASKED && ++phase == args.terms.period) phase = 0;
   };
@@ -129,6 +130,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MASKED ? 1 : 2) kernel(con
       if (row < rows && column < columns) {
         float& total = y[row * args.n + column];
         total = is_first_run ? sums[i][j] : total + sums[i][j];
+        if (FUSED && !is_first_run) total = total + 0.0f;  // fused runs can all give -0
       }
       sums[i][j] = 0.0f;
     }

@@ -86,6 +86,7 @@ def row_sums(
     start: DeviceArray | None,
     spans: Spans | None,
     run: int | None,
+    is_fused: bool = False,
 ) -> DeviceArray:
     """A thread for each run of each row, and then the same on the runs' totals."""
     *outer, n = a.shape
@@ -97,7 +98,8 @@ def row_sums(
     words = [totals.address, *(0 if x is None else x.address for x in given)]
     words += [rows, runs, n, length, *elements([x.strides[-1] for x in arrays[:2]])]
     words += span_words(spans)
-    launch("sum", parts(rows * runs, THREADS), words, outer_walk(a.shape, arrays, 1))
+    variant = f"constexpr int FUSED = {int(is_fused)};"
+    launch("sum", parts(rows * runs, THREADS), words, outer_walk(a.shape, arrays, 1), variant)
     if runs == 1:
         return totals[0]
     return row_sums(totals.transpose([*range(1, a.ndim), 0]), None, None, None, run)
@@ -111,6 +113,7 @@ def multiply(
     wanted: Spans | None,
     run: int | None,
     offset: int,
+    is_fused: bool = False,
 ) -> DeviceArray:
     """Run totals are added one by one. To `terms`, a's first column is number `offset`."""
     (m, depth), n = a.shape[-2:], b.shape[-1]
@@ -127,6 +130,7 @@ def multiply(
     words += [stride for x in arrays for stride in elements(x.strides[-2:])]
     words += [*span_words(terms), *span_words(wanted)]
     variant = f"constexpr int SIDE = {_SIDE}, EACH = {each}, MASKED = {int(terms is not None)};"
+    variant += f"constexpr int FUSED = {int(is_fused)};"
     launch("matmul", tiles(each), words, outer_walk(result.shape, arrays, 2), variant)
     return result
 

@@ -40,7 +40,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) kernel(const Arguments arg
     own.stop = least(args.spans.stop(row, args.columns) - from, own.length);
     if (args.start && from == 0) total = args.start[offset[2]];
   }
-  if (args.a_stride == 1 && args.columns > BATCH) {
+  if (FUSED) {
+    for (i64 k = 0; k < own.length; k++) {
+      if (k < own.first || k >= own.stop) total = total + 0.0f;
+      else total = __fmaf_rn(args.a[own.a + k * args.a_stride], args.b[own.b + k * args.b_stride], total);
+    }
+  } else if (args.a_stride == 1 && args.columns > BATCH) {
     runs[me] = own;
     for (i64 done = 0; done < least(args.columns, args.run); done += BATCH) {
       __syncthreads();

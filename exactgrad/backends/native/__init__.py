@@ -4,6 +4,7 @@ This file picks a kernel for each call, and cuts up the sums that are too long f
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 import llvmlite
@@ -13,7 +14,7 @@ from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes
 from exactgrad.backends.axes import FLOAT_BYTES, view_strides
 from exactgrad.backends.formula import Formula
 from exactgrad.backends.host import HostKernels
-from exactgrad.backends.kernels import product_in_parts
+from exactgrad.backends.kernels import Product, product_in_parts
 from exactgrad.backends.native.halves import round_to_halves, widen_halves
 from exactgrad.backends.native.launch import check_launching
 from exactgrad.backends.native.maps import map_formula, scan_formula
@@ -25,7 +26,7 @@ from exactgrad.backends.native.rows import (
     with_adjacent_rows,
 )
 from exactgrad.backends.native.sums import row_sums
-from exactgrad.backends.native.target import target
+from exactgrad.backends.native.target import has_fma, target
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
 
@@ -80,13 +81,28 @@ class NativeKernels(HostKernels):
         self, a: Array, b: Array | None, start: Array | None, spans: Spans | None, run: int | None
     ) -> Array:
         factors, n = [a] if b is None else [a, b], a.shape[-1]
-        if run and (n > run * run or (n >= run * _MANY_RUNS and 2 * a.size <= self._lanes * n)):
+        if run and self._has_many_runs(a, run):
             return self._sum_of_runs(factors, start, spans, run)
         if spans is None and a.ndim > 1 and a.strides[-2] == FLOAT_BYTES != a.strides[-1]:
             return self._sum_of_columns(factors, start, run)
         if spans is not None and start is not None:
             start = self._after_masked_terms(start[..., None], spans, n)[..., 0]
         return row_sums([with_adjacent_rows(x) for x in factors], a.shape, start, spans, run)
+
+    def fused_dot(
+        self, a: Array, b: Array, start: Array | None, spans: Spans | None, run: int
+    ) -> Array:
+        if not has_fma():
+            return super().fused_dot(a, b, start, spans, run)
+        factors = [self._terms([x], spans) for x in (a, b)]
+        if self._has_many_runs(a, run):
+            return self._sum_of_runs(factors, start, None, run, is_fused=True)
+        rows = [with_adjacent_rows(x) for x in factors]
+        return row_sums(rows, a.shape, start, None, run, is_fused=True)
+
+    def _has_many_runs(self, x: Array, run: int) -> bool:
+        n, size = x.shape[-1], x.size
+        return bool(n > run * run or (n >= run * _MANY_RUNS and 2 * size <= self._lanes * n))
 
     def _terms(self, factors: Sequence[Array], spans: Spans | None) -> Array:
         if len(factors) == 1 and spans is None:
@@ -104,7 +120,12 @@ class NativeKernels(HostKernels):
         return product_in_parts(self, multiply, (ones, terms, first, None, None), run)[..., 0, :]
 
     def _sum_of_runs(
-        self, factors: Sequence[Array], start: Array | None, spans: Spans | None, run: int
+        self,
+        factors: Sequence[Array],
+        start: Array | None,
+        spans: Spans | None,
+        run: int,
+        is_fused: bool = False,
     ) -> Array:
         if spans is not None:
             factors = [self._terms(factors, spans)]
@@ -113,11 +134,12 @@ class NativeKernels(HostKernels):
         starts = np.zeros((*outer, whole), np.float32)
         if start is not None:
             starts[..., 0] = start
-        runs = [x[..., : whole * run].reshape(*outer, whole, run) for x in factors]
-        totals = [row_sums([with_adjacent_rows(x) for x in runs], runs[0].shape, starts, None, run)]
+        shape = (*outer, whole, run)
+        runs = [with_adjacent_rows(x[..., : whole * run].reshape(shape)) for x in factors]
+        totals = [row_sums(runs, shape, starts, None, run, is_fused)]
         if n % run:
             last = [with_adjacent_rows(x[..., None, whole * run :]) for x in factors]
-            totals.append(row_sums(last, last[0].shape, None, None, run))
+            totals.append(row_sums(last, last[0].shape, None, None, run, is_fused))
         return self.sum(np.concatenate(totals, -1), None, None, None, run)
 
     def _after_masked_terms(self, start: Array, spans: Spans, n: int) -> Array:
@@ -135,6 +157,15 @@ class NativeKernels(HostKernels):
         wanted: Spans | None,
         run: int | None,
     ) -> Array:
+        return self._product((a, b, start, terms, wanted), run, is_fused=False)
+
+    def fused_matmul(self, product: Product, run: int) -> Array:
+        if not has_fma():
+            return super().fused_matmul(product, run)
+        return self._product(product, run, is_fused=True)
+
+    def _product(self, product: Product, run: int | None, is_fused: bool) -> Array:
+        a, b, start, terms, wanted = product
         depth = a.shape[-1]
         is_plain = terms is None and wanted is None and 1 < depth <= (run or depth) ** 2
         if is_plain and 1 in (a.shape[-2], b.shape[-1]):
@@ -142,7 +173,8 @@ class NativeKernels(HostKernels):
             if has_adjacent_rows(a) and has_adjacent_rows(columns):
                 shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
                 factors = (a[..., None, :], columns[..., None, :, :])
-                return row_sums(factors, (*shape, depth), start, None, run)
+                return row_sums(factors, (*shape, depth), start, None, run, is_fused)
         if terms is not None and start is not None:
             start = self._after_masked_terms(start, terms, depth)
-        return product_in_parts(self, multiply, (a, b, start, terms, wanted), run)
+        kernel = partial(multiply, is_fused=True) if is_fused else multiply
+        return product_in_parts(self, kernel, (a, b, start, terms, wanted), run)

@@ -48,6 +48,7 @@ def multiply(
     wanted: Spans | None,
     run: int | None,
     offset: int,
+    is_fused: bool = False,
 ) -> Array:
     """`offset` is the index that `terms` gives to a's first column."""
     assert run in (None, DEPTH)
@@ -55,7 +56,8 @@ def multiply(
     if start is not None:
         walked.append(with_adjacent_rows(start))
     cycle = None if terms is None else (max(terms.period, 1), offset)
-    plan, shape = _plan(layouts_of(walked), cycle, wanted is not None, run, get_num_threads())
+    has_wanted, threads = wanted is not None, get_num_threads()
+    plan, shape = _plan(layouts_of(walked), cycle, has_wanted, run, is_fused, threads)
     result = new_result(shape)
     bounds = [bound for spans in (terms, wanted) if spans for bound in spans.bounds]
     plan.run(_scratch(plan.seats), result, *walked, *bounds)
@@ -81,6 +83,7 @@ def _plan(
     cycle: tuple[int, int] | None,
     has_wanted: bool,
     run: int | None,
+    is_fused: bool,
     threads: int,
 ) -> tuple[Plan, Shape]:
     (a_shape, a_strides), (b_shape, b_strides) = layouts[:2]
@@ -122,7 +125,7 @@ def _plan(
         in_runs=run is not None,
         period=cycle[0] if cycle else 1,
         offset=cycle[1] if cycle else 0,
-        **_tile_kernels(rows, columns, cycle is not None),
+        **_tile_kernels(rows, columns, cycle is not None, is_fused),
     )
     kernel = block_kernel(len(layouts) > 2, cycle is not None, has_wanted)
     tasks = matrices * settings.blocks_down * settings.blocks_across
@@ -130,7 +133,7 @@ def _plan(
     return Plan(kernel, tasks, threads, words), shape
 
 
-def _tile_kernels(rows: int, columns: int, has_spans: bool) -> dict[str, int]:
+def _tile_kernels(rows: int, columns: int, has_spans: bool, is_fused: bool) -> dict[str, int]:
     (inner_rows, edge_rows), (inner_columns, edge_columns) = (
         (min(size, tile), size % tile or tile)
         for size, tile in zip((rows, columns), tile_size(), strict=True)
@@ -142,7 +145,7 @@ def _tile_kernels(rows: int, columns: int, has_spans: bool) -> dict[str, int]:
         "corner_tile": (edge_rows, edge_columns),
     }
     return {
-        name: tile_kernel(height, parts(width, target().lanes), has_spans)
+        name: tile_kernel(height, parts(width, target().lanes), has_spans, is_fused)
         for name, (height, width) in sizes.items()
     }
 

@@ -32,11 +32,13 @@ def row_sums(
     start: Array | None,
     spans: Spans | None,
     run: int | None,
+    is_fused: bool = False,
 ) -> Array:
     """Σ[start] of one array, or of the product of two, which broadcast to `shape`."""
     result = np.empty(shape[:-1], np.float32)
     walked = factors if start is None else (*factors, start[..., None])
-    plan = _plan(shape, layouts_of(walked), len(factors), spans is not None, run, get_num_threads())
+    has_spans, threads = spans is not None, get_num_threads()
+    plan = _plan(shape, layouts_of(walked), len(factors), has_spans, run, is_fused, threads)
     plan.run(result, *walked, *(() if spans is None else spans.bounds))
     return result
 
@@ -48,13 +50,14 @@ def _plan(
     factors: int,
     has_spans: bool,
     run: int | None,
+    is_fused: bool,
     threads: int,
 ) -> Plan:
     lanes = target().lanes
     # The next rows of the last factor, which in a product with one row is the matrix.
     axes = merged(axes_of(shape, layouts[factors - 1 : factors])[:-1])
     ahead = lanes * axes[-1].strides[0] if axes else 0
-    kernel = _kernel(factors, len(layouts) > factors, has_spans)
+    kernel = _kernel(factors, len(layouts) > factors, has_spans, is_fused)
     length = run or max(shape[-1], 1)
     return plan_rows(
         kernel, shape, layouts, has_spans, threads, together=lanes, settings=[length, ahead]
@@ -82,7 +85,8 @@ class _Group:
         self.all_first.set(self.all_first.max(first))
         self.all_stop.set(self.all_stop.min(stop))
 
-    def terms(self, lane: Integer, column: Value, *, whole: bool) -> Value:
+    def terms(self, lane: Integer, column: Value, *, whole: bool, is_fused: bool) -> list[Value]:
+        """A vector of one row's terms, or if they are to be fused, one of each factor."""
         offset = column.function.lift(lane) * WORD
         mask = None
         if not whole:
@@ -91,13 +95,13 @@ class _Group:
         addresses = [(table + offset).load(POINTER) + column * FLOAT_BYTES for table in self._rows]
         vectors.prefetch(addresses[-1] + self._ahead, soon=False)
         term, *others = (vectors.load(address, mask) for address in addresses)
-        for factor in others:
-            term = term * factor
-        return term if mask is None else mask.select(term, _MINUS_ZERO)
+        if others and not is_fused:
+            term = term * others.pop()
+        return [term if mask is None else mask.select(term, _MINUS_ZERO), *others]
 
 
 @cache
-def _kernel(factors: int, has_start: bool, has_spans: bool) -> int:
+def _kernel(factors: int, has_start: bool, has_spans: bool, is_fused: bool) -> int:
     f, lanes, kind = Kernel(), target().lanes, vectors.vector_of()
     rows, columns, height, run, ahead = f.words(5)
     result, *walked = f.data(1 + factors + has_start + 2 * has_spans)
@@ -116,26 +120,39 @@ def _kernel(factors: int, has_start: bool, has_spans: bool) -> int:
         with f.loop(0, group.stop.max(1), run) as run_start:
             first = run_start.max(group.first // lanes * lanes)
             with f.loop(first, (run_start + run).min(group.stop), lanes) as column:
-                for term in vectors.transposed(_square(group, column)):
-                    partial.add(term)
+                squares = map(vectors.transposed, _squares(group, column, is_fused))
+                for term in zip(*squares, strict=True):
+                    if is_fused:
+                        partial.set(f.intrinsic("fma", *term, partial.get()))
+                    else:
+                        partial.add(*term)
             total.add(partial)
             partial.set(0)
+        if is_fused:  # runs' totals are added onto +0, and fused ones can all be −0
+            with f.when(columns > run):
+                total.add(0)
         vectors.store(result + row * FLOAT_BYTES, total, vectors.lanes_below(rows - row))
     return address_of(f)
 
 
-def _square(group: _Group, column: Value) -> list[Value]:
+def _squares(group: _Group, column: Value, is_fused: bool) -> list[list[Value]]:
+    """One of terms, or one of each factor."""
     f, lanes, kind = column.function, target().lanes, vectors.vector_of()
-    square, staging = [f.variable(0, kind) for _ in range(lanes)], f.array(kind, lanes)
-    size = lanes * FLOAT_BYTES
+    count, size = 1 + is_fused, lanes * FLOAT_BYTES
+    squares = [[f.variable(0, kind) for _ in range(lanes)] for _ in range(count)]
+    stagings = [f.array(kind, lanes) for _ in range(count)]
     for whole in f.branches((column >= group.all_first) & (column + lanes <= group.all_stop)):
         if not whole:
             with f.loop(0, lanes) as index:
-                (staging + index * size).store(group.terms(index, column, whole=False))
-        for lane, row in enumerate(square):
-            row.set(
-                group.terms(lane, column, whole=True)
+                rows = group.terms(index, column, whole=False, is_fused=is_fused)
+                for staging, row in zip(stagings, rows, strict=True):
+                    (staging + index * size).store(row)
+        for lane in range(lanes):
+            rows = (
+                group.terms(lane, column, whole=True, is_fused=is_fused)
                 if whole
-                else (staging + lane * size).load(kind)
+                else [(staging + lane * size).load(kind) for staging in stagings]
             )
-    return [row.get() for row in square]
+            for square, row in zip(squares, rows, strict=True):
+                square[lane].set(row)
+    return [[row.get() for row in square] for square in squares]

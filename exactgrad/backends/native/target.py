@@ -57,6 +57,11 @@ def target() -> Target:
     return levels[asked]
 
 
+def has_fma() -> bool:
+    """Without the instruction, LLVM would call the C library's."""
+    return target().name != "sse"
+
+
 def broadcasts_in_multiply() -> bool:
     """On Zen 4 a broadcast of its own takes an arithmetic slot, and a second load is free."""
     return target().name == "avx512" and _HOST_CPU == "znver4"

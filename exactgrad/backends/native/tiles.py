@@ -1,7 +1,7 @@
 """The heart of the matrix product: a tile of sums that stay in registers for a whole run.
 
 Each lane is one element of the result and takes its terms in order, by a multiplication and then
-an addition. Vectors only ever hold different sums, which is why their width changes no bit.
+an addition, or fused. Vectors only ever hold different sums, so their width changes no bit.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,7 @@ class Tile(NamedTuple):
 
 
 @cache
-def tile_kernel(rows: int, width: int, has_spans: bool) -> int:
+def tile_kernel(rows: int, width: int, has_spans: bool, is_fused: bool) -> int:
     """For `rows` rows of `width` vectors, the last of which may be ragged."""
     f = Function(*[POINTER] * _ADDRESSES, *[I64] * (len(Tile._fields) - _ADDRESSES))
     tile = Tile(*f.parameters)
@@ -53,13 +53,15 @@ def tile_kernel(rows: int, width: int, has_spans: bool) -> int:
     for _, address, _ in _places(sums, tile.y, tile.y_stride, tile.columns):
         vectors.prefetch(address)
     if has_spans:
-        _add_live_terms(tile, sums)
+        _add_live_terms(tile, sums, is_fused)
     else:
         with f.loop(0, tile.depth) as k:
-            _add_term(tile, sums, k)
+            _add_term(tile, sums, k, is_fused)
     with f.when(tile.adds_to_y > 0):
         for total, address, mask in _places(sums, tile.y, tile.y_stride, tile.columns):
             total.add(vectors.load(address, mask))
+            if is_fused:  # runs' totals are added onto +0, and fused ones can all be −0
+                total.add(0)
     for total, address, mask in _places(sums, tile.y, tile.y_stride, tile.columns):
         vectors.store(address, total, mask)
     return address_of(f)
@@ -77,18 +79,25 @@ def _places(
 
 
 def _add_term(
-    tile: Tile, sums: list[list[Variable]], k: Value, live: Sequence[Value] | None = None
+    tile: Tile,
+    sums: list[list[Variable]],
+    k: Value,
+    is_fused: bool,
+    live: Sequence[Value] | None = None,
 ) -> None:
     line, size = tile.b + k * tile.b_stride, target().lanes * FLOAT_BYTES
     right = [vectors.load(line + j * size) for j in range(len(sums[0]))]
     for i, row in enumerate(sums):
         left = tile.a + tile.a_stride * i + k * FLOAT_BYTES
         for total, factor in zip(row, right, strict=True):
-            added = total + vectors.times_float_at(left, factor)
+            if is_fused:
+                added = k.function.intrinsic("fma", vectors.load_splat(left), factor, total.get())
+            else:
+                added = total + vectors.times_float_at(left, factor)
             total.set(added if live is None else vectors.splat(live[i]).select(added, total))
 
 
-def _add_live_terms(tile: Tile, sums: list[list[Variable]]) -> None:
+def _add_live_terms(tile: Tile, sums: list[list[Variable]], is_fused: bool) -> None:
     """In each period, the terms that are live in every row take the quick loop."""
     f = tile.a.function
     with f.loop(tile.offset % tile.period * -1, tile.depth, tile.period) as period_start:
@@ -98,16 +107,27 @@ def _add_live_terms(tile: Tile, sums: list[list[Variable]]) -> None:
         )
         (some_first, all_first), (all_stop, some_stop) = _extremes(firsts), _extremes(stops)
         k, stop = f.variable(some_first.max(0)), some_stop.min(tile.depth)
+        if is_fused:
+            _add_masked_terms(sums, [first > period_start for first in firsts])
         with f.repeat(lambda: k < stop):
             for all_live in f.branches((k >= all_first) & (k < all_stop)):
                 if all_live:
                     with f.repeat(lambda: k < all_stop.min(stop)):
-                        _add_term(tile, sums, k.get())
+                        _add_term(tile, sums, k.get(), is_fused)
                         k.add(1)
                 else:
                     live = [(k >= a) & (k < b) for a, b in zip(firsts, stops, strict=True)]
-                    _add_term(tile, sums, k.get(), live)
+                    _add_term(tile, sums, k.get(), is_fused, live)
                     k.add(1)
+        if is_fused:
+            _add_masked_terms(sums, [last < period_start + tile.period for last in stops])
+
+
+def _add_masked_terms(sums: list[list[Variable]], has_some: Sequence[Value]) -> None:
+    """A fused total can underflow to −0, and then a term of +0 shows."""
+    for row, is_masked in zip(sums, has_some, strict=True):
+        for total in row:
+            total.set(vectors.splat(is_masked).select(total + 0, total))
 
 
 def _extremes(values: Sequence[Value]) -> tuple[Value, Value]:
