@@ -6,7 +6,7 @@ are numbered as they are made, so it is enough to note the number at each module
 
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary, WeakSet
@@ -176,6 +176,12 @@ class Names:
             for name, child in root.named_children():
                 self.adopt(root, name, child)
                 self.explore(child)
+
+    def owners_of(self, parameters: Iterable[Any]) -> list[Any]:
+        wanted = set(map(id, parameters))
+        return [
+            m for m in list(self._labels) if wanted.intersection(map(id, m._parameters.values()))
+        ]
 
     def parameters(self) -> Iterator[tuple[Label, Any]]:
         """Oldest module first. A tied weight comes once, under its first name."""

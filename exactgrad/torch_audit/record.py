@@ -110,6 +110,7 @@ class _Steps(Places):
         self._called = _Called()
         self._inner_leaves: list[weakref.ref[Any]] = []
         self._optimizers: list[Any] = []  # of the latest update
+        self._updated_modules: list[Any] = []  # kept alive as long as those, for the same names
         self._owners = _Owners({})
         self._state_types = _FLOATS if watch.follows else frozenset({torch.float32})
         # Of the step that is not yet reported:
@@ -154,6 +155,8 @@ class _Steps(Places):
         if not any(optimizer is other for other in self._optimizers):
             self._optimizers.append(optimizer)
         self._state = self._state_now()
+        if self._watch.follows:
+            self._updated_modules = self.names.owners_of(self._weights(self._optimizers).values())
 
     def operation(self, operator: Any, args: Args, kwargs: Kwargs, results: list[Any]) -> None:
         for observer in self._observers:

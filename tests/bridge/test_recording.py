@@ -171,3 +171,12 @@ def test_a_changed_last_update_is_a_difference():
 def test_what_cannot_be_recorded_is_refused(source, options, cause):
     assert_refused(record(source, *options), cause)
     assert not Path("run.json").exists()
+
+
+def test_no_golden_depends_on_when_an_old_model_is_collected():
+    source = (
+        f"{SQUARE}model = torch.nn.Linear(2, 3)\nmodel(w.detach()).sum().backward()\n"
+        "torch.optim.SGD(model.parameters()).step()\n{}\nfor _ in range(2): w.sum().backward()\n"
+    )
+    kept, dropped = (pinned(source.format(line)) for line in ("", "del model"))
+    assert kept.entries == dropped.entries
