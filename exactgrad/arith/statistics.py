@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from exactgrad.arith.elementary import logaddexp
+from exactgrad.arith.elementary import log1p
 from exactgrad.arith.indexing import positions_along, take_at
 from exactgrad.arith.representation import frexp, holds, scaled
 from exactgrad.backends.arrays import Array, Indices, to_host
 from exactgrad.backends.backend import Backend
-from exactgrad.backends.formula import Number, Scalar, is_nan, select
+from exactgrad.backends.formula import Number, Scalar, exp, is_nan, select
 
 _SHIFT = 32
 
@@ -41,13 +41,21 @@ def products(be: Backend, rows: Array) -> Array:
     return scaled(be, *(part[..., -1:] for part in _split_products(be, rows)))[..., 0]
 
 
+def _joined(a: Scalar, rest_a: Scalar, b: Scalar, rest_b: Scalar) -> tuple[Scalar, Scalar]:
+    """The sum of two numbers, each given as exp(top) · (1 + rest)."""
+    ratio = exp(select(a == b, 0, -abs(a - b)))
+    rest = select(a < b, rest_b + (1 + rest_a) * ratio, rest_a + (1 + rest_b) * ratio)
+    return select(a < b, b, a), rest
+
+
 def running_logsumexp(be: Backend, rows: Array) -> Array:
     """By doubling spans, so that the error grows only with the logarithm of the length."""
-    span = 1
+    pair, span = [rows, be.zeros(rows.shape)], 1
     while span < rows.shape[-1]:
-        joined = be.map(logaddexp, rows[..., :-span], rows[..., span:])
-        rows, span = be.concat([rows[..., :span], joined], rows.ndim - 1), 2 * span
-    return rows
+        joined = be.map(_joined, *(x[..., :-span] for x in pair), *(x[..., span:] for x in pair))
+        parts = zip(pair, joined, strict=True)
+        pair, span = [be.concat([x[..., :span], y], rows.ndim - 1) for x, y in parts], 2 * span
+    return be.map(lambda top, rest: select(rest == 0, top, top + log1p(rest)), *pair)
 
 
 def picked(be: Backend, rows: Array, indices: Indices) -> Array:

@@ -157,6 +157,13 @@ def test_a_long_logcumsumexp_does_not_stall():
     torch.testing.assert_close(found.double(), x.double().logcumsumexp(0), rtol=1e-6, atol=0)
 
 
+def test_logcumsumexp_rounds_an_offset_once():
+    x = uniform(4, 300) + 1e4
+    with exact():
+        found = x.logcumsumexp(1)
+    assert (found - x.double().logcumsumexp(1)).abs().max() <= 0.501 * 2**-10
+
+
 def test_zeros_are_one_value_and_each_nan_is_its_own():
     with exact():
         values, counts = torch.tensor([0.0, nan, -0.0, 1, nan]).unique(return_counts=True)
