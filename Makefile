@@ -12,21 +12,22 @@ CUDA_SOURCES := $(CURDIR)/build/cuda-sources
 DEMO_GOLDEN := build/demo/training.json
 TOO_OLD := exactgrad needs Python 3.11 or later: try make PYTHON=python3.11
 
-.PHONY: help demo test lint check-cuda check-models check-torch check-cluster check-page check-package platforms gpu clean
+.PHONY: help demo test lint check-cuda check-models check-torch check-operators check-cluster check-page check-package platforms gpu clean
 
 help:
-	@echo "make demo           verify the bundled goldens, pin a short training run, replay it on numpy"
-	@echo "make test           run the tests"
-	@echo "make lint           run ruff and mypy"
-	@echo "make check-cuda     run the CUDA kernels on the host with g++, and read their PTX; needs no GPU"
-	@echo "make check-models   download SmolLM2-135M and distilgpt2, and check them against PyTorch and their goldens"
-	@echo "make check-torch    run PyTorch's operations, models and scripts on our arithmetic"
-	@echo "make check-cluster  train, verify and prove on real Dask workers, and kill some of them"
-	@echo "make check-page     step through the page of lessons in headless Chromium"
-	@echo "make check-package  install the wheel and the git URL, and verify outside the checkout"
-	@echo "make platforms      write the goldens on other CPUs and versions; PLATFORMS='s390x wasm' chooses"
-	@echo "make gpu            all that needs a real GPU: goldens, tests, sweeps, and cuBLAS as a peer"
-	@echo "make clean          remove what the targets above wrote"
+	@echo "make demo             verify the bundled goldens, pin a short training run, replay it on numpy"
+	@echo "make test             run the tests"
+	@echo "make lint             run ruff and mypy"
+	@echo "make check-cuda       run the CUDA kernels on the host with g++, and read their PTX; needs no GPU"
+	@echo "make check-models     download SmolLM2-135M and distilgpt2, and check them against PyTorch and their goldens"
+	@echo "make check-torch      run PyTorch's operations, models and scripts on our arithmetic"
+	@echo "make check-operators  run PyTorch's own samples of every operator, forward and backward"
+	@echo "make check-cluster    train, verify and prove on real Dask workers, and kill some of them"
+	@echo "make check-page       step through the page of lessons in headless Chromium"
+	@echo "make check-package    install the wheel and the git URL, and verify outside the checkout"
+	@echo "make platforms        write the goldens on other CPUs and versions; PLATFORMS='s390x wasm' chooses"
+	@echo "make gpu              all that needs a real GPU: goldens, tests, sweeps, and cuBLAS as a peer"
+	@echo "make clean            remove what the targets above wrote"
 
 demo: $(DEMO_ENV)/installed
 	$(DEMO_ENV)/bin/exactgrad verify
@@ -56,6 +57,9 @@ check-models: $(MODELS_ENV)/peers
 
 check-torch: $(MODELS_ENV)/peers
 	$(MODELS_ENV)/bin/python -m pytest $(PYTEST_ARGS) tests/bridge
+
+check-operators: $(MODELS_ENV)/peers
+	$(MODELS_ENV)/bin/python -m pytest tests/operators
 
 check-cluster: $(TEST_ENV)/dask
 	$(TEST_ENV)/bin/python -m pytest tests/cluster
@@ -104,7 +108,7 @@ $(TEST_ENV)/selenium: $(TEST_ENV)/installed
 	@touch $@
 
 $(MODELS_ENV)/peers: $(MODELS_ENV)/installed
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0 'transformers>=5,<6' pytest pytest-xdist hypothesis gmpy2 ml_dtypes
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0 'transformers>=5,<6' pytest pytest-xdist hypothesis gmpy2 ml_dtypes expecttest
 	@# Without torchvision, whose builds do not all import beside this torch.
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps 'timm>=1,<2'
 	@touch $@
