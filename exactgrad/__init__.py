@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 NUMERICS_VERSION = 2
 
 if TYPE_CHECKING:
+    from exactgrad import autograd as autograd
     from exactgrad import foreign as foreign
     from exactgrad import formula as formula
     from exactgrad import models as models
@@ -31,9 +32,9 @@ else:
             return import_module(f"{__name__}.teach").gradcheck
         api = import_module(f"{__name__}.api")
         if name != "__all__" and name not in api.__all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            raise import_module(f"{__name__}.suggestions").missing(__name__, name)
         return globals().setdefault(name, getattr(api, name))
 
     def __dir__() -> list[str]:
-        subpackages = ("foreign", "models", "nn", "optim", "random", "teach")
+        subpackages = ("autograd", "foreign", "models", "nn", "optim", "random", "teach")
         return sorted({*globals(), *__getattr__("__all__"), *subpackages, "gradcheck"})

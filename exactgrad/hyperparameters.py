@@ -4,7 +4,7 @@ from typing import Any
 
 from exactgrad import softfloat as sf
 from exactgrad.errors import ArgumentError, ArgumentTypeError
-from exactgrad.softfloat.formats import INFINITY
+from exactgrad.softfloat.formats import INFINITY, ONE
 
 
 def real_bits(value: Any, what: str) -> int:
@@ -32,4 +32,11 @@ def positive_bits(value: Any, what: str) -> int:
     bits = finite_bits(value, what)
     if sf.le(bits, 0):
         raise ArgumentError(f"{what} must be above 0, not {sf.to_decimal(bits)}")
+    return bits
+
+
+def probability_bits(value: Any, what: str) -> int:
+    bits = non_negative_bits(value, what)
+    if sf.lt(ONE, bits):
+        raise ArgumentError(f"{what} must be at most 1, not {sf.to_decimal(bits)}")
     return bits

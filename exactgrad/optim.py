@@ -5,7 +5,7 @@ Every hyperparameter is rounded to binary32 once, and scalars are computed by th
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from exactgrad import softfloat as sf
 from exactgrad.arith.reductions import joint_norm
@@ -17,9 +17,10 @@ from exactgrad.errors import ArgumentError, ArgumentTypeError, ShapeError
 from exactgrad.hyperparameters import non_negative_bits, real_bits
 from exactgrad.shapes import whole_number
 from exactgrad.softfloat.formats import ONE
+from exactgrad.suggestions import missing
 from exactgrad.tensors import Tensor, array_of, as_tensor, node_of, wrap
 
-__all__ = ["SGD", "AdamW", "Optimizer", "WarmupCosine", "clip_grad_norm_"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "WarmupCosine", "clip_grad_norm_"]
 
 Group: TypeAlias = dict[str, Any]
 # Tensors, (name, tensor) pairs, or groups: dictionaries of "params" and hyperparameters.
@@ -216,14 +217,18 @@ def _bias_correction(beta: int, step: int) -> int:
     return sf.sub(ONE, sf.pow(beta, sf.from_number(step)))
 
 
-class AdamW(Optimizer):
+class Adam(Optimizer):
+    """The weight decay is added to the gradient."""
+
+    _decouples = False
+
     def __init__(
         self,
         params: Parameters,
         lr: Number = 1e-3,
         betas: tuple[Number, Number] = (0.9, 0.999),
         eps: Number = 1e-8,
-        weight_decay: Number = 1e-2,
+        weight_decay: Number = 0,
     ) -> None:
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         super().__init__(_ordered(params), defaults)
@@ -242,6 +247,8 @@ class AdamW(Optimizer):
         # Parameters that went without a gradient at times have taken fewer steps.
         scalars_by_step: dict[int, list[Array]] = {}
         for tensor, g in _with_gradients(be, group["params"]):
+            if not self._decouples:
+                g = be.map(_decayed, g, array_of(tensor, be), group["weight_decay"])
             step, m, v = 1, be.zero, be.zero
             if state := self.state.get(tensor):
                 step = state["step"] + 1
@@ -254,7 +261,7 @@ class AdamW(Optimizer):
 
     def _step_scalars(self, group: Group, step: int) -> Sequence[int]:
         beta1, beta2, lr, eps, decay = self._scalars(group)
-        kept = sf.sub(ONE, sf.mul(lr, decay))
+        kept = sf.sub(ONE, sf.mul(lr, decay)) if self._decouples else ONE
         step_size = sf.div(lr, _bias_correction(beta1, step))
         root = sf.sqrt(_bias_correction(beta2, step))
         return beta1, sf.sub(ONE, beta1), beta2, sf.sub(ONE, beta2), eps, kept, step_size, root
@@ -262,6 +269,22 @@ class AdamW(Optimizer):
     def _restored(self, tensor: Tensor, entry: Mapping[str, Any]) -> dict[str, Any]:
         moments = {key: _shaped_like(tensor, entry[key]) for key in ("exp_avg", "exp_avg_sq")}
         return {"step": whole_number(entry["step"], "the step", 0), **moments}
+
+
+class AdamW(Adam):
+    """The weight decay shrinks the parameter itself."""
+
+    _decouples = True
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: Number = 1e-3,
+        betas: tuple[Number, Number] = (0.9, 0.999),
+        eps: Number = 1e-8,
+        weight_decay: Number = 1e-2,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
 
 
 def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: Number) -> Tensor:
@@ -334,3 +357,9 @@ class WarmupCosine:
 
 def _ratio(numerator: int, denominator: int) -> int:
     return sf.div(sf.from_number(numerator), sf.from_number(denominator))
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise missing(__name__, name)

@@ -16,9 +16,9 @@ from exactgrad.backends.formula import Formula, Number, Scalar, cos, log, select
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError
 from exactgrad.hyperparameters import finite_bits, non_negative_bits
-from exactgrad.shapes import ShapeLike, checked_shape, whole_number
+from exactgrad.shapes import ShapeLike, checked_shape, unpacked, whole_number
 from exactgrad.softfloat.formats import INFINITY
-from exactgrad.tensors import Tensor, wrap
+from exactgrad.tensors import Tensor, TensorLike, as_tensor, wrap
 
 __all__ = ["Generator", "default_generator", "manual_seed"]
 
@@ -147,3 +147,46 @@ def manual_seed(seed: int) -> Generator:
     """Start the default generator again from this seed."""
     vars(default_generator).update(vars(Generator(seed)))
     return default_generator
+
+
+def rand(
+    *size: ShapeLike, generator: Generator | None = None, requires_grad: bool = False
+) -> Tensor:
+    """Uniform from 0 up to, but never, 1."""
+    return (generator or default_generator).uniform(unpacked(size)).requires_grad_(requires_grad)
+
+
+def randn(
+    *size: ShapeLike, generator: Generator | None = None, requires_grad: bool = False
+) -> Tensor:
+    """Standard normal."""
+    return (generator or default_generator).normal(unpacked(size)).requires_grad_(requires_grad)
+
+
+def rand_like(input: TensorLike, *, requires_grad: bool = False) -> Tensor:
+    return rand(as_tensor(input).shape, requires_grad=requires_grad)
+
+
+def randn_like(input: TensorLike, *, requires_grad: bool = False) -> Tensor:
+    return randn(as_tensor(input).shape, requires_grad=requires_grad)
+
+
+def randint(
+    low: int = 0,
+    high: int | ShapeLike | None = None,
+    size: ShapeLike | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Indices:
+    """`randint(high, size)` or `randint(low, high, size)`, as an int64 array."""
+    if high is None or size is None:
+        low, high, size = 0, low, high if size is None else size
+    if not isinstance(size, list | tuple):
+        raise ArgumentError("randint needs a size, as in randint(0, 10, (3,))")
+    return (generator or default_generator).integers(low, whole_number(high, "high"), size)
+
+
+def randperm(n: int, *, generator: Generator | None = None) -> Indices:
+    """The order that sorts n draws of 63 bits."""
+    keys = (generator or default_generator).integers(0, 1 << 63, whole_number(n, "n", 0))
+    return np.argsort(keys, kind="stable").astype(np.int64)

@@ -36,6 +36,12 @@ def no_grad() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def enable_grad() -> Iterator[None]:
+    with setting(_recording, True):
+        yield
+
+
 class Label:
     """A module's or parameter's name. Its parent may be attached to a larger model later."""
 
@@ -190,6 +196,14 @@ class Gradient:
         self.total = add_picks(self.backend, start, self._picks)
 
 
+def refuse_graph(create_graph: bool) -> None:
+    if create_graph:
+        raise TapeError(
+            "create_graph=True is not supported, as rules record no nodes: "
+            "for second derivatives use eg.autograd.hessian or hvp"
+        )
+
+
 def sum_to_shape(be: Backend, x: Array, shape: Shape) -> Array:
     """Undo a broadcast from `shape`: the added axes are summed as one, in row-major order."""
     if x.shape == shape:
@@ -242,15 +256,55 @@ def gradients_of(
     return [_gradient_of(leaf, be, gradients).array for leaf in leaves]
 
 
+def nodes_between(sources: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
+    """The operations on a path from a source to a root, oldest first."""
+    found, pending = set(roots), list(roots)
+    while pending:
+        for operand in pending.pop().operands:
+            if operand is not None and operand not in found:
+                found.add(operand)
+                pending.append(operand)
+    reached, between = set(sources), []
+    for node in sorted(found, key=lambda node: node.serial):
+        if not reached.isdisjoint(node.operands):
+            reached.add(node)
+            between.append(node)
+    return between
+
+
+def partial_sweep(
+    seeds: Sequence[tuple[Node, Array]], sources: Sequence[Node], be: Backend, retain_graph: bool
+) -> list[Array | None]:
+    """The gradients of any nodes, or None if no root depends on one. It fills in no `.grad`."""
+    nodes = nodes_between(sources, [root for root, _ in seeds])
+    for node in nodes:
+        _check_not_freed(node)
+    kept, needed = set(sources), {*sources, *nodes}
+    others = {x for node in nodes for x in node.operands if x is not None and x not in needed}
+    gradients = {node: Gradient(be, node.shape, wanted=False) for node in others}
+    for root, seed in seeds:
+        _gradient_of(root, be, gradients).add_array(be.kernels.adopt(seed))
+    for node in reversed(nodes):
+        gradient = gradients[node] if node in kept else gradients.pop(node)
+        _run_rule(node, gradient.array, gradients)
+        if not retain_graph:
+            node.rule = None
+    return [gradients[node].array if node in gradients else None for node in sources]
+
+
+def _check_not_freed(node: Node) -> None:
+    if node.operands and node.rule is None:
+        raise TapeError(
+            f"backward() has already run through this {node.op} and freed it; "
+            "pass retain_graph=True the first time, or compute the result again"
+        )
+
+
 def _ancestors(root: Node, since: int = 0) -> list[Node]:
     found, pending = {root}, [root]
     while pending:
         node = pending.pop()
-        if node.operands and node.rule is None:
-            raise TapeError(
-                f"backward() has already run through this {node.op} and freed it; "
-                "pass retain_graph=True the first time, or compute the result again"
-            )
+        _check_not_freed(node)
         for operand in node.operands:
             if operand is not None and operand not in found and operand.serial >= since:
                 found.add(operand)

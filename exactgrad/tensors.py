@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,11 +25,23 @@ from exactgrad.backends.formula import Formula, Number, select
 from exactgrad.backends.selection import current_backend, imposed_backend, keeps_numbers_exact
 from exactgrad.errors import ArgumentTypeError, ShapeError, TapeError
 from exactgrad.shapes import Axes, checked_axes, checked_axis, unpacked, with_numpy_names
-from exactgrad.tape import Node, sweep
+from exactgrad.suggestions import missing
+from exactgrad.tape import Node, refuse_graph, sweep
 
 # A tensor, or anything that `tensor` takes: a number, nested lists of them, a numpy array.
 TensorLike: TypeAlias = Any
 Mask: TypeAlias = NDArray[np.bool_]
+
+
+class _Method:
+    """The function of this name in `ops`, with the tensor as its first argument."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, tensor: Tensor | None, owner: type) -> Callable[..., Any]:
+        method: Callable[..., Any] = getattr(ops, self.name).__get__(tensor, owner)
+        return method
 
 
 class Tensor:
@@ -50,6 +62,9 @@ class Tensor:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    def dim(self) -> int:
+        return self.ndim
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[checked_axis(dim, self.ndim)]
@@ -157,8 +172,14 @@ class Tensor:
     def detach(self) -> Tensor:
         return wrap(self._array)
 
-    def backward(self, gradient: TensorLike | None = None, retain_graph: bool = False) -> None:
+    def backward(
+        self,
+        gradient: TensorLike | None = None,
+        retain_graph: bool = False,
+        create_graph: bool = False,
+    ) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
+        refuse_graph(create_graph)
         node = self._tracked("run backward()")
         be = node.backend or current_backend()
         if gradient is not None:
@@ -292,6 +313,14 @@ class Tensor:
         """The last two axes swapped."""
         return self.transpose() if self.ndim > 1 else self
 
+    def t(self) -> Tensor:
+        if self.ndim > 2:
+            raise ShapeError(f"t() takes at most two axes, not shape {self.shape}: use transpose")
+        return self.T
+
+    def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+        return ops.split(self, split_size, dim)
+
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         shape = self.shape or (1,)
         first, last = (checked_axis(dim, len(shape)) for dim in (start_dim, end_dim))
@@ -360,6 +389,65 @@ class Tensor:
         return ops.softmax(self, dim=dim)
 
     abs, pow = __abs__, __pow__
+    add = _Method()
+    sub = _Method()
+    mul = _Method()
+    div = _Method()
+    neg = _Method()
+    maximum = _Method()
+    minimum = _Method()
+    clamp = _Method()
+    masked_fill = _Method()
+    tril = _Method()
+    triu = _Method()
+    sin = _Method()
+    cos = _Method()
+    erf = _Method()
+    log1p = _Method()
+    expm1 = _Method()
+    softplus = _Method()
+    log_softmax = _Method()
+    logsumexp = _Method()
+    min = _Method()
+    argmin = _Method()
+    sort = _Method()
+    argsort = _Method()
+    var = _Method()
+    std = _Method()
+    norm = _Method()
+    cumsum = _Method()
+    matmul = _Method()
+    mm = _Method()
+    bmm = _Method()
+    dot = _Method()
+    outer = _Method()
+    clone = _Method()
+    chunk = _Method()
+    isnan = _Method()
+    equal = _Method()
+    allclose = _Method()
+
+    def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+        return ops.clamp(self, min, max)
+
+    def square(self) -> Tensor:
+        return self * self
+
+    if not TYPE_CHECKING:  # or a type checker would take any name for an attribute
+
+        def __getattr__(self, name):
+            raise missing("Tensor", name)
+
+        def __setitem__(self, index, value):
+            raise ArgumentTypeError(
+                "a tensor is never changed in place: use where, masked_fill, index_copy or concat"
+            )
+
+        # A tensor is always float32, on no device of its own, and has no visible strides.
+        def contiguous(self):
+            return self
+
+        float = cpu = contiguous
 
 
 def wrap(array: Array, node: Node | None = None) -> Tensor:

@@ -16,14 +16,14 @@ SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]
 
 # A module imports only from its own layer and earlier ones. `torch` is the PyTorch bridge.
 LAYERS = [
-    "exactgrad exactgrad_golden errors scopes io",
+    "exactgrad exactgrad_golden errors scopes suggestions io",
     "softfloat",
     "backends formula",
     "arith",
     "observers tape",
-    "shapes tensors ops api",
-    "hyperparameters random",
-    "nn optim",
+    "shapes tensors ops",
+    "hyperparameters random api",
+    "nn optim autograd",
     "models foreign",
     "scripts",
     "torch",

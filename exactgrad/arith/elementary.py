@@ -33,7 +33,9 @@ def erf_backward(g: Scalar, x: Scalar) -> Scalar:
 
 
 def pow_backward_base(g: Scalar, a: Scalar, b: Scalar) -> Scalar:
-    return select(b == 0, 0, g * (b * power(a, b - 1)))
+    """At b = 0 the term is a zero unless it is NaN, and it keeps its slope along b."""
+    term = g * (b * power(a, b - 1))
+    return select((b == 0) & is_nan(term), 0, term)
 
 
 def pow_backward_exponent(g: Scalar, a: Scalar, b: Scalar, y: Scalar) -> Scalar:
@@ -95,9 +97,18 @@ def log1p(x: Scalar) -> Scalar:
     return select((u == 1) | (x == "inf"), x, log(u) * (x / (u - 1)))
 
 
+def log1p_backward(g: Scalar, x: Scalar) -> Scalar:
+    return g / (1 + x)
+
+
 def expm1(x: Scalar) -> Scalar:
     u = exp(x)
     return select(u == 1, x, select(abs(x) < 1, (u - 1) * (x / log(u)), u - 1))
+
+
+def expm1_backward(g: Scalar, x: Scalar) -> Scalar:
+    """Not from y + 1, which cancels where y is near −1."""
+    return g * exp(x)
 
 
 def logaddexp(a: Scalar, b: Scalar) -> Scalar:

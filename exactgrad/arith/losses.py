@@ -1,5 +1,6 @@
 """Losses. Where one is a mean, n is the number of its terms."""
 
+from exactgrad.arith.activations import sigmoid
 from exactgrad.arith.elementary import log1p
 from exactgrad.arith.hard_rows import (
     EIGHT_BITS,
@@ -50,8 +51,12 @@ def huber_backward(
     return (g / n) * (select(d > delta, delta, select(d < -delta, -delta, d)) / divisor)
 
 
+def _floored_logarithms(x: Scalar) -> list[Scalar]:
+    return [select(y < -100, -100, y) for y in (log(x), log1p(-x))]
+
+
 def bce(x: Scalar, t: Scalar, w: Scalar) -> Scalar:
-    yes, no = (select(y < -100, -100, y) for y in (log(x), log1p(-x)))
+    yes, no = _floored_logarithms(x)
     return ((t - 1) * no - t * yes) * w
 
 
@@ -60,10 +65,30 @@ def bce_backward(g: Scalar, x: Scalar, t: Scalar, w: Scalar, n: Scalar) -> Scala
     return (((g * (x - t)) / select(spread < "1e-12", "1e-12", spread)) * w) / n
 
 
+def bce_backward_target(g: Scalar, x: Scalar, w: Scalar, n: Scalar) -> Scalar:
+    yes, no = _floored_logarithms(x)
+    return ((g * (no - yes)) * w) / n
+
+
 def bce_with_logits(x: Scalar, t: Scalar, w: Scalar, positive: Scalar) -> Scalar:
     tail = log1p(exp(-abs(x)))
     if_no, if_yes = select(x > 0, x, 0) + tail, select(x < 0, -x, 0) + tail
     return ((1 - t) * if_no + (positive * t) * if_yes) * w
+
+
+def bce_with_logits_backward(
+    g: Scalar, x: Scalar, t: Scalar, w: Scalar, positive: Scalar, n: Scalar
+) -> Scalar:
+    """Not σ(x) − t, which cancels where a prediction is sure and right."""
+    return ((g * ((1 - t) * sigmoid(x) - (positive * t) * sigmoid(-x))) * w) / n
+
+
+def bce_with_logits_backward_target(
+    g: Scalar, x: Scalar, w: Scalar, positive: Scalar, n: Scalar
+) -> Scalar:
+    """Either branch is smooth at 0, as a second derivative needs; abs(x) is not."""
+    if_yes = select(x < 0, -x, 0) + log1p(exp(select(x < 0, x, -x)))
+    return ((g * ((positive - 1) * if_yes - x)) * w) / n
 
 
 def _row_loss(m: Scalar, s: Scalar, hit: Scalar) -> Scalar:

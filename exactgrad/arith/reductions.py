@@ -117,7 +117,7 @@ def variances_and_means(
     Flags in `among` take the place of the test for hard rows.
     """
     n, (means, _, squares) = rows.shape[-1], moments(be, rows)
-    freedom = be.map(lambda n, lost: select(n > lost, n - lost, 0), n, correction)
+    freedom = be.map(_freedom, n, correction)
     plain = be.map((lambda s, n: sqrt(s / n)) if root else _quotient, squares, freedom)
     hard = hard_flags(be, _tested_moments, means, squares, n) if among is None else among
     if hard is None:
@@ -126,6 +126,23 @@ def variances_and_means(
     careful = be.map(_scaled_root if root else scaled_mean_square, squares, freedom, scale)
     means = be.map(_corrected_mean, hard, means, centres, scale, squares)
     return be.map(corrected, hard, plain, careful), means
+
+
+def _freedom(n: Scalar, correction: Scalar) -> Scalar:
+    return select(n > correction, n - correction, 0)
+
+
+def variances_backward(be: Backend, g: Array, rows: Array, correction: Number, root: bool) -> Array:
+    """From the careful deviations, whether a row is hard or not."""
+    scale, _, centred, squares, _ = careful_moments(be, rows, be.zero)
+    g, freedom = g[..., None], be.map(_freedom, rows.shape[-1], correction)
+    if root:
+        return be.map(_std_gradient, g, centred, squares[..., None], freedom)
+    return be.map(lambda g, c, z, k: g * (((2 * c) / k) * z), g, centred, scale[..., None], freedom)
+
+
+def _std_gradient(g: Scalar, c: Scalar, squares: Scalar, freedom: Scalar) -> Scalar:
+    return select(squares == 0, 0, g * (c / sqrt(squares * freedom)))
 
 
 def _scaled_root(squares: Scalar, n: Scalar, scale: Scalar) -> Scalar:
@@ -191,6 +208,20 @@ def row_norms(be: Backend, rows: Array, p: float) -> Array:
     return be.map(corrected, hard, norms, careful)
 
 
+def row_norms_backward(be: Backend, g: Array, rows: Array, p: float) -> Array:
+    """For a finite p other than 0. A row's scale changes no slope, so it is taken out."""
+    _, x = scaled(be, rows)
+    operands = g[..., None], x, row_norms(be, x, p)[..., None]
+    if p == 2:
+        return be.map(lambda g, x, norm: select(norm == 0, 0, g * (x / norm)), *operands)
+    return be.map(_norm_gradient, *operands, p)
+
+
+def _norm_gradient(g: Scalar, x: Scalar, norm: Scalar, p: Scalar) -> Scalar:
+    size = g * power(abs(x) / norm, p - 1)
+    return select(x == 0, 0, select(x < 0, -size, size))
+
+
 def _dominant(be: Backend, sizes: Array, p: float) -> Array:
     return be.max(sizes) if p > 0 else row_minima(be, sizes)
 
@@ -226,6 +257,10 @@ def running_sums(be: Backend, rows: Array) -> Array:
         before = be.take(_joined(before).swapaxes(0, -1), np.arange(n) // span).swapaxes(0, -1)
         y, span = be.map(lambda before, y: before + y, before, y), span * run
     return y
+
+
+def running_sums_backward(be: Backend, g: Array) -> Array:
+    return running_sums(be, g[..., ::-1])[..., ::-1]
 
 
 def _joined(runs: Array) -> Array:

@@ -64,6 +64,11 @@ def logsumexp(be: Backend, x: Array) -> Array:
     return be.map(lambda m, s: m + log(s), m, s)
 
 
+def logsumexp_backward(be: Backend, g: Array, x: Array) -> Array:
+    """Not from exp(x − y): beside a large offset, y is too coarse."""
+    return be.map(lambda g, p: g * p, g[..., None], softmax(be, x))
+
+
 def corrected_log_softmax(be: Backend, x: Array, y: Array, plain: Array) -> Array:
     """`plain` is the rows less y. A row for which that is not its `logsumexp` stays as it is."""
     if (hard := hard_flags(be, lambda y: flag(abs(y) >= EIGHT_BITS), y)) is None:

@@ -9,6 +9,7 @@ from exactgrad.backends.arrays import Shape
 from exactgrad.backends.formula import Number
 from exactgrad.errors import ShapeError
 from exactgrad.hyperparameters import non_negative_bits
+from exactgrad.nn import functional
 from exactgrad.nn.module import Module, Parameter
 from exactgrad.random import Generator, default_generator
 from exactgrad.shapes import whole_number
@@ -43,8 +44,7 @@ class Linear(Module):
         self.weight, self.bias = projection_parameters(shape, bias, generator)
 
     def forward(self, x: TensorLike) -> Tensor:
-        y = ops.matmul_nt(x, self.weight)
-        return y if self.bias is None else ops.add(y, self.bias)
+        return functional.linear(x, self.weight, self.bias)
 
 
 class Embedding(Module):
@@ -132,3 +132,45 @@ class SiLU(Module):
 class Tanh(Module):
     def forward(self, x: TensorLike) -> Tensor:
         return ops.tanh(x)
+
+
+class Sigmoid(Module):
+    def forward(self, x: TensorLike) -> Tensor:
+        return ops.sigmoid(x)
+
+
+class LeakyReLU(Module):
+    def __init__(self, negative_slope: Number = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return functional.leaky_relu(x, self.negative_slope)
+
+
+class Softplus(Module):
+    def __init__(self, beta: Number = 1, threshold: Number = 20) -> None:
+        self.beta, self.threshold = beta, threshold
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return ops.softplus(x, self.beta, self.threshold)
+
+
+class Softmax(Module):
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return ops.softmax(x, dim=self.dim)
+
+
+class LogSoftmax(Module):
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return ops.log_softmax(x, self.dim)
+
+
+class Identity(Module):
+    def forward(self, x: TensorLike) -> Tensor:
+        return as_tensor(x)

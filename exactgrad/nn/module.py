@@ -35,7 +35,8 @@ class Module:
     """Assign parameters and modules as attributes, and define `forward`."""
 
     _label: Label
-    training = True  # no layer here reads it; your own may
+    _buffer_names: tuple[str, ...] = ()
+    training = True
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
@@ -93,6 +94,19 @@ class Module:
     def parameters(self) -> Iterator[Parameter]:
         return (parameter for _, parameter in self.named_parameters())
 
+    def register_buffer(self, name: str, tensor: TensorLike, persistent: bool = True) -> None:
+        """An attribute that is no parameter, but that `state_dict` holds if it is persistent."""
+        setattr(self, name, as_tensor(tensor).detach())
+        others = tuple(other for other in self._buffer_names if other != name)
+        self._buffer_names = (*others, name) if persistent else others
+
+    def _buffer_paths(self, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+        for name, tensor in self._own(Tensor):
+            if name in self._buffer_names:
+                yield prefix + name, tensor
+        for name, child in self._own(Module):
+            yield from child._buffer_paths(f"{prefix}{name}.")
+
     def zero_grad(self) -> None:
         for parameter in self.parameters():
             parameter.grad = None
@@ -112,13 +126,13 @@ class Module:
         return self
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The parameters' values as they are now: training on does not change them."""
-        return {name: parameter.detach() for name, parameter in self.named_parameters()}
+        """The parameters' values, then the buffers'. Training on does not change them."""
+        return {name: x.detach() for name, x in (*self.named_parameters(), *self._buffer_paths())}
 
     def load_state_dict(self, state_dict: Mapping[str, TensorLike]) -> None:
         """Take on all the values, or raise and change nothing. Any name of a tied one will do."""
-        paths = dict(self._paths())
-        values: dict[Parameter, Tensor] = {}
+        paths: dict[str, Tensor] = dict([*self._paths(), *self._buffer_paths()])
+        values: dict[Tensor, Tensor] = {}
         for name, given in state_dict.items():
             if name not in paths:
                 raise ArgumentError(f"{type(self).__name__} has no parameter {name!r}")

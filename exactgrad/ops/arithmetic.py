@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from exactgrad.arith.ranking import is_new_maximum, is_new_minimum
-from exactgrad.backends.arrays import Array
+from exactgrad.backends.arrays import Array, Indices
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Number, is_nan, select
-from exactgrad.errors import ArgumentTypeError, ShapeError
+from exactgrad.errors import ArgumentError, ArgumentTypeError, ShapeError
 from exactgrad.ops.define import Result, operation
-from exactgrad.shapes import plain_number
+from exactgrad.shapes import plain_number, whole_number
 from exactgrad.tape import Gradient
-from exactgrad.tensors import Tensor, TensorLike
+from exactgrad.tensors import Tensor, TensorLike, as_tensor
 
 
 @operation
@@ -102,6 +102,16 @@ def minimum(be: Backend, a: Array, b: Array) -> Result:
     return _choose(be, takes_a, a, b)
 
 
+def clamp(
+    input: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None
+) -> Tensor:
+    """minimum(maximum(x, min), max). At a bound the gradient still passes to x."""
+    if min is None and max is None:
+        raise ArgumentError("clamp needs min or max")
+    raised = input if min is None else maximum(input, min)
+    return raised if max is None else minimum(raised, max)
+
+
 def where(condition: Any, a: TensorLike, b: TensorLike) -> Tensor:
     """a where the condition, a plain array or list of booleans, holds; b elsewhere."""
     try:
@@ -116,3 +126,32 @@ def where(condition: Any, a: TensorLike, b: TensorLike) -> Tensor:
 @operation(operands=2)
 def _where(be: Backend, a: Array, b: Array, mask: Any) -> Result:
     return _choose(be, be.exact(mask), a, b)
+
+
+def masked_fill(input: TensorLike, mask: Any, value: TensorLike) -> Tensor:
+    """The value where the mask, a plain array of booleans, holds."""
+    x = as_tensor(input)
+    y = where(mask, value, x)
+    if y.shape != x.shape:
+        raise ShapeError(f"a mask of shape {np.shape(mask)} does not fit shape {x.shape}")
+    return y
+
+
+def tril(input: TensorLike, diagonal: int = 0) -> Tensor:
+    """+0 above that diagonal of the last two axes."""
+    x = as_tensor(input)
+    return where(_diagonals(x, "tril") <= whole_number(diagonal, "the diagonal"), x, 0)
+
+
+def triu(input: TensorLike, diagonal: int = 0) -> Tensor:
+    """+0 below that diagonal of the last two axes."""
+    x = as_tensor(input)
+    return where(_diagonals(x, "triu") >= whole_number(diagonal, "the diagonal"), x, 0)
+
+
+def _diagonals(x: Tensor, op: str) -> Indices:
+    """Each element's column less its row."""
+    if x.ndim < 2:
+        raise ShapeError(f"{op} needs at least two axes, not shape {x.shape}")
+    rows, columns = np.indices(x.shape[-2:], np.int64, sparse=True)
+    return np.asarray(columns - rows)

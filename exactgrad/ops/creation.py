@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from exactgrad.backends.arrays import as_ids, round_to_binary32
+from exactgrad.arith import ranges
+from exactgrad.backends import fpstate
+from exactgrad.backends.arrays import as_ids, nearest_float, round_to_binary32
 from exactgrad.backends.formula import Number
-from exactgrad.errors import ArgumentError
+from exactgrad.errors import ArgumentError, FloatingPointStateError
 from exactgrad.shapes import ShapeLike, checked_shape, plain_number, unpacked, whole_number
-from exactgrad.tensors import Tensor, TensorLike, wrap
+from exactgrad.tensors import Tensor, TensorLike, as_tensor, wrap
 
 _PATTERN = round_to_binary32([f"{eighths * 125}e-3" for eighths in range(-5, 6)])
 
@@ -38,6 +40,45 @@ def zeros(*shape: ShapeLike, requires_grad: bool = False) -> Tensor:
 
 def ones(*shape: ShapeLike, requires_grad: bool = False) -> Tensor:
     return full(unpacked(shape), 1, requires_grad)
+
+
+def full_like(input: TensorLike, fill_value: Number, *, requires_grad: bool = False) -> Tensor:
+    return full(as_tensor(input).shape, fill_value, requires_grad)
+
+
+def zeros_like(input: TensorLike, *, requires_grad: bool = False) -> Tensor:
+    return full_like(input, 0, requires_grad=requires_grad)
+
+
+def ones_like(input: TensorLike, *, requires_grad: bool = False) -> Tensor:
+    return full_like(input, 1, requires_grad=requires_grad)
+
+
+def eye(n: int, m: int | None = None, *, requires_grad: bool = False) -> Tensor:
+    rows, columns = checked_shape((n, n if m is None else m))
+    return Tensor(np.eye(rows, columns, dtype=np.float32), requires_grad)
+
+
+def arange(
+    start: Number = 0, end: Number | None = None, step: Number = 1, *, requires_grad: bool = False
+) -> Tensor:
+    """From `start` up to, but never, `end`. One number alone is the end."""
+    numbers = _in_binary64("arange", *((0, start) if end is None else (start, end)), step)
+    checked_shape(ranges.count_steps(*numbers))
+    return Tensor(ranges.arange(*numbers), requires_grad)
+
+
+def linspace(start: Number, end: Number, steps: int, *, requires_grad: bool = False) -> Tensor:
+    """So many points, with both ends among them."""
+    (count,) = checked_shape(whole_number(steps, "steps", 0))
+    first, last = _in_binary64("linspace", start, end)
+    return Tensor(ranges.linspace(first, last, count), requires_grad)
+
+
+def _in_binary64(op: str, *numbers: Number) -> list[float]:
+    if problem := fpstate.fault():  # the host computes with them, whatever the backend
+        raise FloatingPointStateError(f"{op} cannot be exact: {problem}")
+    return [nearest_float(plain_number(x, f"an argument of {op}")) for x in numbers]
 
 
 def pattern_init(n: ShapeLike, seed: int, requires_grad: bool = False) -> Tensor:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, TypeAlias, overload
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, overload
 
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
@@ -21,6 +22,20 @@ Definition: TypeAlias = Callable[Concatenate[Backend, _Parameters], Result]
 
 # The library's own operations by name, so that tests can ask whether each is covered.
 OPERATIONS: dict[str, Callable[..., Tensor]] = {}
+
+
+class Application(NamedTuple):
+    """How a node was made, so that its definition can run again on other kinds of array."""
+
+    definition: Callable[..., Result]
+    arrays: Sequence[Array]
+    args: Sequence[Any]
+    settings: Mapping[str, Any]
+    value: Array
+
+
+# While it is set, each new node is entered in it.
+applications: ContextVar[dict[Node, Application] | None] = ContextVar("applications", default=None)
 
 
 @overload
@@ -66,14 +81,20 @@ def operation(definition: Any = None, /, *, operands: int | None = None) -> Any:
         sources = [tensor._node for tensor in inputs]
         is_tracked = is_grad_enabled() and any(sources)
         node = Node(name, value.shape, sources, rule, be) if is_tracked else None
+        if node is not None and (record := applications.get()) is not None:
+            record[node] = Application(definition, arrays, args[len(inputs) :], settings, value)
         for observer in observers():
             observer.forward(name, arrays, value, node)
         return wrap(value, node)
 
     run.__dict__["__signature__"] = signature.replace(return_annotation="Tensor")
-    if (definition.__module__ or "").startswith("exactgrad.ops."):
+    if is_built_in(definition):
         OPERATIONS[name] = run
     return run
+
+
+def is_built_in(definition: Callable[..., Any]) -> bool:
+    return (definition.__module__ or "").startswith("exactgrad.ops.")
 
 
 def _count_operands(signature: inspect.Signature) -> int | None:

@@ -10,7 +10,7 @@ from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentError
 from exactgrad.ops.define import Result, operation
-from exactgrad.shapes import flag
+from exactgrad.shapes import flag, plain_number
 from exactgrad.tape import Gradient
 
 _Formula = Callable[..., f.Scalar]
@@ -36,6 +36,18 @@ def exp(be: Backend, x: Array) -> Result:
 @operation
 def log(be: Backend, x: Array) -> Result:
     return _unary(be, x, f.log, lambda g, x: g / x)
+
+
+@operation
+def log1p(be: Backend, input: Array) -> Result:
+    """log(1 + x), also where x is too small to show in 1 + x."""
+    return _unary(be, input, elementary.log1p, elementary.log1p_backward)
+
+
+@operation
+def expm1(be: Backend, input: Array) -> Result:
+    """exp(x) − 1, also where exp(x) rounds to 1."""
+    return _unary(be, input, elementary.expm1, elementary.expm1_backward)
 
 
 @operation
@@ -82,6 +94,17 @@ def sigmoid(be: Backend, x: Array) -> Result:
 @operation
 def silu(be: Backend, x: Array) -> Result:
     return _unary(be, x, activations.silu, activations.silu_backward)
+
+
+@operation
+def softplus(be: Backend, input: Array, beta: f.Number = 1, threshold: f.Number = 20) -> Result:
+    """log(1 + exp(beta · x)) / beta, or x where beta · x is above the threshold."""
+    settings = plain_number(beta, "beta"), plain_number(threshold, "the threshold")
+
+    def backward(g: Array, dx: Gradient) -> None:
+        dx.add(activations.softplus_backward, g, input, *settings)
+
+    return be.map(activations.softplus, input, *settings), backward
 
 
 @operation

@@ -7,6 +7,7 @@ from exactgrad.backends.backend import Backend
 from exactgrad.errors import ShapeError
 from exactgrad.ops.define import Result, operation
 from exactgrad.tape import Gradient
+from exactgrad.tensors import Tensor, TensorLike, as_tensor
 
 
 @operation
@@ -36,6 +37,30 @@ def matmul_nt(be: Backend, a: Array, b: Array) -> Result:
 
     shape = y.shape
     return (y[..., 0, :] if a.ndim == 1 else y), backward
+
+
+def dot(input: TensorLike, tensor: TensorLike) -> Tensor:
+    return matmul(*_of_rank(1, "dot", input, tensor))
+
+
+def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
+    a, b = _of_rank(1, "outer", input, vec2)
+    return a.unsqueeze(1) * b
+
+
+def mm(input: TensorLike, mat2: TensorLike) -> Tensor:
+    return matmul(*_of_rank(2, "mm", input, mat2))
+
+
+def bmm(input: TensorLike, mat2: TensorLike) -> Tensor:
+    return matmul(*_of_rank(3, "bmm", input, mat2))
+
+
+def _of_rank(rank: int, op: str, first: TensorLike, second: TensorLike) -> tuple[Tensor, Tensor]:
+    a, b = as_tensor(first), as_tensor(second)
+    if a.ndim != rank or b.ndim != rank:
+        raise ShapeError(f"{op} needs two {rank}-D tensors, not shapes {a.shape} and {b.shape}")
+    return a, b
 
 
 def _matmul(be: Backend, a: Array, b: Array, op: str) -> Result:

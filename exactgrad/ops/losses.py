@@ -1,4 +1,4 @@
-"""Losses. Each gives one number."""
+"""Losses. Each gives one number, unless its `reduction` is "none"."""
 
 from math import prod
 from typing import Any
@@ -7,12 +7,14 @@ import numpy as np
 
 from exactgrad.arith import losses
 from exactgrad.arith.indexing import take_at
+from exactgrad.arith.reductions import row_means
 from exactgrad.arith.softmax import shifted_exponentials
-from exactgrad.backends.arrays import Array, Indices, as_ids, checked_ids
+from exactgrad.backends.arrays import Array, Indices, as_ids, broadcast_shapes, checked_ids
 from exactgrad.backends.backend import Backend
-from exactgrad.errors import ShapeError
+from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.ops.define import Result, operation
 from exactgrad.tape import Gradient
+from exactgrad.tensors import Tensor, TensorLike, as_tensor
 
 IGNORED_ID = -100
 # Class numbers are compared inside a formula, so each must be a binary32 number.
@@ -90,3 +92,79 @@ def _kept_rows(x: Array, ids: Any) -> tuple[Indices, Indices]:
         raise ShapeError(f"{x.shape[-1]:,} classes are past the limit of {MAX_CLASSES:,}")
     kept = np.flatnonzero(labels != IGNORED_ID)
     return kept.astype(np.int64), checked_ids(labels.reshape(-1)[kept], x.shape[-1])
+
+
+def checked_reduction(reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise ArgumentError(f"the reduction is 'mean', 'sum' or 'none', not {reduction!r:.40}")
+    return reduction
+
+
+def _reduced(be: Backend, terms: Array, reduction: str) -> tuple[Array, int]:
+    """The loss, and what its terms were divided by."""
+    if checked_reduction(reduction) == "mean":
+        return row_means(be, terms.reshape(-1)), terms.size
+    return (terms if reduction == "none" else be.sum(terms.reshape(-1))), 1
+
+
+def _weights(weight: TensorLike | None, x: TensorLike) -> Tensor:
+    weights, shape = as_tensor(1 if weight is None else weight), as_tensor(x).shape
+    if weights.requires_grad:
+        raise ArgumentError("a loss has no gradient for its weights: detach() them")
+    if broadcast_shapes(weights.shape, shape) != shape:
+        raise ShapeError(f"weights of shape {weights.shape} do not fit shape {shape}")
+    return weights
+
+
+def binary_cross_entropy(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """−(t · log x + (1 − t) · log(1 − x)), with neither logarithm below −100."""
+    x, t = as_tensor(input), as_tensor(target)
+    for name, values in (("input", x), ("target", t)):
+        if ((values < 0) | (values > 1)).any():
+            raise ArgumentError(f"the {name} of binary_cross_entropy must be between 0 and 1")
+    return _binary_cross_entropy(x, t, _weights(weight, x), reduction)
+
+
+@operation(operands=3)
+def _binary_cross_entropy(be: Backend, x: Array, t: Array, w: Array, reduction: str) -> Result:
+    _require_same_shape("binary_cross_entropy", x, t)
+    loss, n = _reduced(be, be.map(losses.bce, x, t, w), reduction)
+
+    def backward(g: Array, dx: Gradient, dt: Gradient, _: Gradient) -> None:
+        dx.add(losses.bce_backward, g, x, t, w, n)
+        dt.add(losses.bce_backward_target, g, x, w, n)
+
+    return loss, backward
+
+
+def binary_cross_entropy_with_logits(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: TensorLike | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of sigmoid(x), also where that rounds to 0 or 1."""
+    weights = _weights(weight, input), _weights(pos_weight, input)
+    return _binary_cross_entropy_with_logits(input, target, *weights, reduction)
+
+
+@operation(operands=4)
+def _binary_cross_entropy_with_logits(
+    be: Backend, x: Array, t: Array, w: Array, positive: Array, reduction: str
+) -> Result:
+    _require_same_shape("binary_cross_entropy_with_logits", x, t)
+    loss, n = _reduced(be, be.map(losses.bce_with_logits, x, t, w, positive), reduction)
+
+    def backward(g: Array, dx: Gradient, dt: Gradient, *_: Gradient) -> None:
+        dx.add(losses.bce_with_logits_backward, g, x, t, w, positive, n)
+        dt.add(losses.bce_with_logits_backward_target, g, x, w, positive, n)
+
+    return loss, backward

@@ -1,5 +1,6 @@
 """Normalisation of rows: to a root mean square of 1, to a variance of 1, or to a sum of 1."""
 
+from exactgrad.arith import softmax as formulas
 from exactgrad.arith.norms import layer_norm, layer_norm_backward, rms_norm, rms_norm_backward
 from exactgrad.arith.softmax import safe_softmax, safe_softmax_backward
 from exactgrad.backends.arrays import Array
@@ -59,3 +60,15 @@ def _softmax(be: Backend, x: Array, causal: bool = False) -> Result:
         dx.add(*safe_softmax_backward(be, g, y, m, spans), spans=spans)
 
     return y, backward
+
+
+@with_numpy_names
+@operation
+def log_softmax(be: Backend, input: Array, dim: int = -1) -> Result:
+    axis = checked_axis(dim, input.ndim)
+    y = formulas.log_softmax(be, input.swapaxes(axis, -1))
+
+    def backward(g: Array, dx: Gradient) -> None:
+        dx.add_array(formulas.log_softmax_backward(be, g.swapaxes(axis, -1), y).swapaxes(axis, -1))
+
+    return y.swapaxes(axis, -1), backward

@@ -9,15 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from exactgrad.arith.indexing import add_at, positions_along, positions_of, take_at
+from exactgrad.arith.ranking import negated
 from exactgrad.arith.reductions import kept_shape, mean_backward, row_means
 from exactgrad.backends.arrays import Array, Indices, gather_axes
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import OutOfRangeError, ShapeError
+from exactgrad.ops.arithmetic import neg
 from exactgrad.ops.define import Result, operation
 from exactgrad.shapes import Axes, checked_axes, checked_axis, flag, whole_number, with_numpy_names
 from exactgrad.tape import Gradient
-from exactgrad.tensors import Tensor, TensorLike, array_of, as_tensor
+from exactgrad.tensors import Tensor, TensorLike, array_of, as_tensor, wrap
 
 
 @with_numpy_names
@@ -62,10 +64,16 @@ def max(be: Backend, x: Array, dim: Axes = None, keepdim: bool = False) -> Resul
     return (y.reshape(kept_shape(x.shape, axes)) if keepdim else y), backward
 
 
+@with_numpy_names
+def min(input: TensorLike, dim: Axes = None, keepdim: bool = False) -> Tensor:
+    """−max(−x): a NaN wins here too, and the first of a tie gets the gradient."""
+    return neg(max(neg(input), dim, keepdim))
+
+
 def _candidates(x: Array, axes: list[int]) -> Array:
     rows = gather_axes(x, axes)
     if rows.shape[-1] == 0:
-        raise ShapeError(f"shape {x.shape} has no largest element along the axes {tuple(axes)}")
+        raise ShapeError(f"shape {x.shape} has no largest or least element on axes {tuple(axes)}")
     return rows
 
 
@@ -82,6 +90,24 @@ def argmax(x: TensorLike, dim: int | None = None, keepdim: bool = False) -> Indi
     axes = list(range(array.ndim)) if dim is None else [checked_axis(dim, array.ndim)]
     indices = np.array(be.argmax(_candidates(array, axes)), np.int64)
     return np.expand_dims(indices, tuple(axes)) if keepdim else indices
+
+
+@with_numpy_names
+def argmin(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Indices:
+    be = current_backend()
+    return argmax(wrap(negated(be, array_of(input, be))), dim, keepdim)
+
+
+@with_numpy_names
+def sort(input: TensorLike, dim: int = -1, descending: bool = False) -> TopK:
+    """The values and their indices. Equal elements keep their order."""
+    x = as_tensor(input)
+    return topk(x, x.size(dim), dim, flag(descending, "descending"))
+
+
+@with_numpy_names
+def argsort(input: TensorLike, dim: int = -1, descending: bool = False) -> Indices:
+    return sort(as_tensor(input).detach(), dim, descending).indices
 
 
 @with_numpy_names

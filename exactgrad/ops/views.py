@@ -1,13 +1,22 @@
 """Operations that only rearrange. Each is a node like any other."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from math import prod
 
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.ops.define import Result, operation
-from exactgrad.shapes import ShapeLike, checked_axis, checked_shape, whole_numbers, with_numpy_names
+from exactgrad.shapes import (
+    Axes,
+    ShapeLike,
+    checked_axis,
+    checked_shape,
+    whole_number,
+    whole_numbers,
+    with_numpy_names,
+)
 from exactgrad.tape import Gradient
 from exactgrad.tensors import Tensor, TensorLike, as_tensor
 
@@ -25,6 +34,26 @@ def reshape(be: Backend, x: Array, shape: ShapeLike) -> Result:
         dx.add_gradient(be.reshape(g, dx.shape))
 
     return be.reshape(x, checked_shape(sizes)), backward
+
+
+def clone(input: TensorLike) -> Tensor:
+    """A tensor of its own with the same values, through which the gradient passes."""
+    x = as_tensor(input)
+    return reshape(x, x.shape)
+
+
+@with_numpy_names
+def squeeze(input: TensorLike, dim: Axes = None) -> Tensor:
+    return as_tensor(input).squeeze(dim)
+
+
+@with_numpy_names
+def unsqueeze(input: TensorLike, dim: int) -> Tensor:
+    return as_tensor(input).unsqueeze(dim)
+
+
+def flatten(input: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    return as_tensor(input).flatten(start_dim, end_dim)
 
 
 @operation(operands=1)
@@ -97,3 +126,28 @@ def _concat(be: Backend, *parts: Array, dim: int) -> Result:
             offset += length
 
     return be.concat(parts, axis), backward
+
+
+@with_numpy_names
+def split(
+    tensor: TensorLike, split_size_or_sections: ShapeLike, dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Parts of one length, of which the last may be shorter; or parts of the listed lengths."""
+    x = as_tensor(tensor)
+    axis = checked_axis(dim, x.ndim)
+    n = x.shape[axis]
+    if isinstance(split_size_or_sections, list | tuple):
+        lengths = [whole_number(size, "a length", 0) for size in split_size_or_sections]
+        if sum(lengths) != n:
+            raise ShapeError(f"the lengths {lengths} do not add up to axis {axis} of {x.shape}")
+        edges = [0, *accumulate(lengths)]
+    else:
+        edges = [*range(0, max(n, 1), whole_number(split_size_or_sections, "the length", 1)), n]
+    return tuple(x[(slice(None),) * axis + (slice(*part),)] for part in pairwise(edges))
+
+
+@with_numpy_names
+def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """`split` into at most so many parts."""
+    x = as_tensor(input)
+    return split(x, -(-x.size(dim) // whole_number(chunks, "chunks", 1)) or 1, dim)

@@ -14,6 +14,7 @@ from exactgrad.backends.arrays import Bits, Shape
 from exactgrad.backends.selection import use_order
 from exactgrad.errors import ArgumentError
 from exactgrad.optim import clip_grad_norm_
+from exactgrad.recipes import everyday
 from exactgrad.recipes.base import Bundled, Recipe, Step
 from exactgrad.recipes.case import (
     Case,
@@ -448,17 +449,21 @@ _KERNELS = _recipe(
 )
 _ORDERS = _recipe("ops-orders", order_cases)
 _HARD = _recipe("ops-hard-inputs", hard_cases)
+_EVERYDAY = _recipe(
+    "ops-everyday", everyday.function_cases, everyday.training_cases, everyday.derivative_cases
+)
 _RAGGED = _recipe("ops-ragged", ragged_cases)
 _RAGGED_SUMS = _recipe("ops-ragged-sums", ragged_sum_cases)
 
 _SMALL = (_ELEMENTWISE, _LINEAR, _ROWS, _MIXERS, _LONG_SUMS, _GPT2, _KERNELS, _ORDERS)
 _MEDIUM = (_RAGGED, _RAGGED_SUMS)
 
-RECIPES = (*_SMALL, _HARD, *_MEDIUM)
+RECIPES = (*_SMALL, _HARD, _EVERYDAY, *_MEDIUM)
 BUNDLED = (
     *(Bundled(recipe.name, "small", recipe, CaseSettings()) for recipe in _SMALL),
     Bundled("ops-long-sums-sequential", "small", _LONG_SUMS, CaseSettings(), "sequential"),
     Bundled(_HARD.name, "small", _HARD, CaseSettings(), numerics=2),
+    Bundled(_EVERYDAY.name, "small", _EVERYDAY, CaseSettings(), numerics=2),
     *(Bundled(recipe.name, "medium", recipe, CaseSettings()) for recipe in _MEDIUM),
     Bundled("ops-ragged-sums-sequential", "medium", _RAGGED_SUMS, CaseSettings(), "sequential"),
 )

@@ -20,7 +20,7 @@ from support.watching import operations_differentiated
 MANY_BLOCKS = calls.call("attention in blocks", *[(1, 1, 259, 1)] * 3)
 CALLS = {(call.name, call.shapes): call for call in [*SHORT_CALLS, *LONG_CALLS, MANY_BLOCKS]}
 WITH_HARD_ROWS = [
-    call for call in SHORT_CALLS if re.search("norm|mean|mse|entropy|avg_pool", call.name)
+    call for call in SHORT_CALLS if re.search("norm|var|std|mean|mse|entropy|avg_pool", call.name)
 ]
 
 

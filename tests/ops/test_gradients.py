@@ -15,7 +15,7 @@ from support.watching import operations_differentiated
 
 # Relative to the largest element. One binary32 operation is off by up to 6e-8.
 TOLERANCE = 3e-6
-NEEDS_POSITIVE = ("sqrt", "log", "pow")
+NEEDS_POSITIVE = ("sqrt", "log", "log1p", "pow")
 
 
 @pytest.fixture(autouse=True)

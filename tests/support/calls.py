@@ -34,7 +34,7 @@ def updating(name, shape, dim, index):
     )
 
 
-_UNARY = "neg abs relu sigmoid silu gelu sqrt exp log sin cos tanh erf"
+_UNARY = "neg abs relu sigmoid silu gelu sqrt exp log sin cos tanh erf log1p expm1 softplus"
 _BINARY = "add sub mul div pow maximum minimum"
 _MASK = np.arange(12).reshape(3, 4) % 3 == 0
 _Q, _KV = (2, 4, 3, 2), (2, 2, 3, 2)
@@ -120,6 +120,19 @@ SHORT_CALLS = [
     call("soft_cross_entropy rows", (3, 5), (3, 5)),
     call("cross_entropy", (3, 5), ids=[4, 0, 2]),
     call("cross_entropy ignoring", (2, 2, 5), ids=[[4, -100], [0, 2]]),
+    call("softplus with settings", (3, 4), beta=0.75, threshold=0.5),
+    *(call(name, (2, 3, 2), dim=(0, 2)) for name in ("var", "std", "norm", "logsumexp")),
+    call("std uncorrected", (3, 4), dim=(1,), correction=0),
+    call("norm of order 3", (3, 4), p=3, dim=(0,)),
+    call("cumsum", (4, 3), dim=0),
+    call("log_softmax", (4, 3), dim=0),
+    calling(
+        "binary_cross_entropy",
+        lambda m, x, t: m.binary_cross_entropy(m.sigmoid(x), m.sigmoid(t)),
+        (2, 3),
+        (2, 3),
+    ),
+    call("binary_cross_entropy_with_logits", (2, 3), (2, 3)),
     # One operand in several places: the order in which its gradient grows shows in the bits.
     calling("mul twice", lambda m, x: m.mul(x, x), (3, 4)),
     calling("matmul twice", lambda m, x: m.matmul(x, x), (4, 4)),
@@ -154,6 +167,8 @@ LONG_CALLS = [
     call("attention many keys", (1, 1, 5, 2), _MANY_KEYS, _MANY_KEYS),
     call("attention many queries", (1, 70, 5, 2), _FEW_KEYS, _FEW_KEYS),
     call("rmsnorm", (2, 600)),
+    call("var", (2, 600), dim=(1,)),
+    call("cumsum", (300,), dim=0),
     call("layernorm", (2, 600)),
     call("ssm", (3,), (50, 8, 3)),
     call("mse", (20, 30), (20, 30)),

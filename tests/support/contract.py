@@ -30,6 +30,11 @@ def log(x):
     return rounded(sf.log, x)
 
 
+def log1p(x):
+    u = ONE + x
+    return np.where((u == 1) | (x == np.inf), x, log(u) * (x / (u - ONE)))
+
+
 def sigma(x):
     return ONE / (ONE + exp(-x))
 
@@ -208,6 +213,19 @@ class Contract:
         slope = F(2 / mpmath.sqrt(mpmath.pi)) * exp(-(x.data * x.data))
         return self.pointwise(rounded(sf.erf, x.data), (x, lambda g: g * slope))
 
+    def log1p(self, x):
+        return self.pointwise(log1p(x.data), (x, lambda g: g / (ONE + x.data)))
+
+    def expm1(self, x):
+        u = exp(x.data)
+        y = np.where(np.abs(x.data) < 1, (u - ONE) * (x.data / log(u)), u - ONE)
+        return self.pointwise(np.where(u == 1, x.data, y), (x, lambda g: g * u))
+
+    def softplus(self, x, beta=1, threshold=20):
+        z = x.data * F(beta)
+        y = np.where(z > threshold, x.data, log1p(exp(z)) / F(beta))
+        return self.pointwise(y, (x, lambda g: np.where(z > threshold, g, g * sigma(z))))
+
     def round_to(self, x, format, flush_to_zero=False):
         y = np.array([round_exactly(value, format, flush_to_zero) for value in x.data.flat], F)
         return self.pointwise(y.reshape(x.shape), (x, lambda g: g))
@@ -260,6 +278,87 @@ class Contract:
         first_top = lambda row: max(range(len(row)), key=lambda i: rank(row[i]))  # noqa: E731
         tops = np.apply_along_axis(first_top, -1, _as_one_axis(x.data, dims))[..., None]
         return self.picked(x, lambda x: np.take_along_axis(_as_one_axis(x, dims), tops, -1)[..., 0])
+
+    def by_row(self, x, dims, of_row):
+        """`of_row` gives a row's result, and the row's gradient as a function of that result's."""
+        places = _as_one_axis(np.arange(x.data.size).reshape(x.shape), dims)
+        rows = {i: of_row(x.data.flat[places[i]]) for i in np.ndindex(places.shape[:-1])}
+        y = np.array([value for value, _ in rows.values()], F)
+
+        def term(g):
+            dx = np.zeros(x.shape, F)
+            for i, (_, slope) in rows.items():
+                dx.flat[places[i]] = slope(np.moveaxis(g, dims[0], -1)[i] if y.ndim > 1 else g[i])
+            return dx
+
+        shaped = y.reshape(places.shape[:-1] + y.shape[1:])
+        return self.pointwise(np.moveaxis(shaped, -1, dims[0]) if y.ndim > 1 else shaped, (x, term))
+
+    def var(self, x, dim, correction=1, root=False):
+        def of_row(row):
+            n, k, z = F(len(row)), F(len(row) - correction), scale_of(row)
+            mean = lambda row: self.total(row) / n  # noqa: E731
+            squares = self.dot(row - mean(row), row - mean(row))
+            pivot = mean(row / z) + mean(row / z - mean(row / z))
+            c = (row / z - pivot) - mean(row / z - pivot)
+            q = self.dot(c, c)
+            y = np.sqrt(squares / k) if root else squares / k
+            has_offset = abs(mean(row)) > F(256) * np.sqrt(squares / n)
+            if self.corrects and (has_offset or is_out_of_range(squares / n)):
+                y = better(y, np.sqrt(q / k) * z if root else ((q / k) * z) * z)
+            if root:
+                return y, lambda g: ZERO if q == 0 else g * (c / np.sqrt(q * k))
+            return y, lambda g: g * (((TWO * c) / k) * z)
+
+        return self.by_row(x, dim, of_row)
+
+    def std(self, x, dim, correction=1):
+        return self.var(x, dim, correction, root=True)
+
+    def length(self, row, p):
+        if p == 2:
+            z, total = scale_of(row), self.dot(row, row)
+            plain, careful = np.sqrt(total), np.sqrt(self.dot(row / z, row / z)) * z
+        else:
+            power, top = lambda a, b: rounded(sf.pow, a, b), max(np.abs(row), key=rank)
+            total, shrunk = (self.total(power(a, F(p))) for a in (np.abs(row), np.abs(row) / top))
+            plain, careful = power(total, ONE / F(p)), power(shrunk, ONE / F(p)) * top
+        is_hard = self.corrects and is_out_of_range(total / F(len(row)))
+        return better(plain, careful) if is_hard else plain
+
+    def norm(self, x, dim, p=2):
+        def slope(g, row):
+            row = row / scale_of(row)
+            length = self.length(row, p)
+            if p == 2:
+                return ZERO if length == 0 else g * (row / length)
+            size = g * rounded(sf.pow, np.abs(row) / length, F(p - 1))
+            return np.where(row == 0, ZERO, np.where(row < 0, -size, size))
+
+        return self.by_row(x, dim, lambda row: (self.length(row, p), lambda g: slope(g, row)))
+
+    def logsumexp(self, x, dim):
+        def of_row(row):
+            m, e, s = self.exponentials(row)
+            m = ZERO if np.isinf(m) else m
+            return m + log(self.total(exp(row - m))), lambda g: g * (e / s)
+
+        return self.by_row(x, dim, of_row)
+
+    def log_softmax(self, x, dim):
+        def of_row(row):
+            m, _, s = self.exponentials(row)
+            y = (row - m) - log(s)
+            return y, lambda g: g - exp(y) * self.total(g)
+
+        return self.by_row(x, (dim,), of_row)
+
+    def cumsum(self, x, dim):
+        def running(row):
+            order = "runs" if self.order == "runs" else "sequential"
+            return [orders.total(order, list(row[: t + 1]), None, None) for t in range(len(row))]
+
+        return self.by_row(x, (dim,), lambda row: (running(row), lambda g: running(g[::-1])[::-1]))
 
     def topk(self, x, k, dim=-1, largest=True):
         def best(row):
@@ -539,6 +638,24 @@ class Contract:
             y,
             (p, lambda g: g * ((TWO / n) * d)),
             (t, lambda g: -(g * ((TWO / n) * d))),
+        )
+
+    def binary_cross_entropy(self, p, target):
+        x, t, n = p.data, target.data, F(p.data.size)
+        yes, no = (np.maximum(y, F(-100)) for y in (log(x), log1p(-x)))
+        return self.pointwise(
+            self.average(((t - ONE) * no - t * yes).ravel(), n),
+            (p, lambda g: ((g * (x - t)) / np.maximum((ONE - x) * x, F(1e-12))) / n),
+            (target, lambda g: (g * (no - yes)) / n),
+        )
+
+    def binary_cross_entropy_with_logits(self, logits, target):
+        x, t, n = logits.data, target.data, F(logits.data.size)
+        no, yes = (np.where(a > 0, a, ZERO) + log1p(exp(-np.abs(x))) for a in (x, -x))
+        return self.pointwise(
+            self.average(((ONE - t) * no + t * yes).ravel(), n),
+            (logits, lambda g: (g * ((ONE - t) * sigma(x) - t * sigma(-x))) / n),
+            (target, lambda g: (g * (ZERO * yes - x)) / n),
         )
 
     def soft_cross_entropy(self, x, t):

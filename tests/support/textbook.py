@@ -183,3 +183,48 @@ def soft_cross_entropy(x, t):
 def cross_entropy(x, ids):
     ids, p = np.asarray(ids), softmax(x)
     return np.mean([-log(p[i][ids[i]]) for i in np.ndindex(ids.shape) if ids[i] != -100])
+
+
+def log1p(x):
+    return log(1 + x)
+
+
+def expm1(x):
+    return exp(x) - 1
+
+
+def softplus(x, beta=1, threshold=20):
+    return np.where(x * beta > threshold, x, log(1 + exp(x * beta)) / beta)
+
+
+def var(x, dim, correction=1):
+    n = x.size // x.sum(dim).size
+    return ((x * x).sum(dim) - x.sum(dim) ** 2 / n) / (n - correction)
+
+
+def std(x, dim, correction=1):
+    return sqrt(var(x, dim, correction))
+
+
+def norm(x, dim, p=2):
+    return (abs(x) ** p).sum(dim) ** (1 / mpf(p))
+
+
+def logsumexp(x, dim):
+    return log(exp(x).sum(dim))
+
+
+def log_softmax(x, dim):
+    return log(exp(x) / exp(x).sum(dim, keepdims=True))
+
+
+def cumsum(x, dim):
+    return x.cumsum(dim)
+
+
+def binary_cross_entropy(p, t):
+    return -(t * log(p) + (1 - t) * log(1 - p)).mean()
+
+
+def binary_cross_entropy_with_logits(x, t):
+    return binary_cross_entropy(sigmoid(x), t)

@@ -32,7 +32,7 @@ def unary(value, slope):
 @pytest.mark.parametrize(**each(SHORT_CALLS))
 def test_every_operation_is_right(call):
     random = np.random.default_rng(zlib.crc32(call.name.encode()))
-    low = 0.25 if call.name.split()[0] in ("sqrt", "log", "pow") else -2
+    low = 0.25 if call.name.split()[0] in ("sqrt", "log", "log1p", "pow") else -2
     inputs = [random.uniform(low, 2, shape) for shape in call.shapes]
     check = eg.gradcheck(lambda *xs: call.function(ops, *xs), *inputs)
     assert check.verdict == ("jump" if call.name.startswith("round_to") else "right"), check

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from exactgrad.errors import ArgumentError
 from exactgrad.teach.lessons import (
     arithmetic,
+    everyday,
     functions,
     indexing,
     mixers,
@@ -25,6 +26,7 @@ _GROUPS = {
     "Arithmetic and choices": arithmetic.LESSONS,
     "Functions of one number": functions.LESSONS,
     "Products, reductions and images": sums.LESSONS,
+    "Statistics, logarithms and binary losses": everyday.LESSONS,
     "Picking and moving": [*indexing.BY_INDEX, *indexing.MOVES],
 }
 LESSONS = {

@@ -1,12 +1,12 @@
 """`arange` and `linspace`. Like PyTorch's `arange` they work in binary64, but never fused."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from exactgrad.arith import ranges
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentError
@@ -21,10 +21,7 @@ def _rounded(be: Backend, points: NDArray[np.float64]) -> Array:
 
 @elementwise(aten.arange.start_step, aten.arange.start)
 def arange(be: Backend, start: float, end: float, step: float = 1) -> Array:
-    length = (end - start) / step
-    if length < 0 or not math.isfinite(step):
-        raise ArgumentError(f"steps of {step} do not lead from {start} to {end}")
-    return _rounded(be, start + np.arange(math.ceil(length), dtype=np.float64) * step)
+    return _rounded(be, ranges.arange(start, end, step))
 
 
 @elementwise(aten.arange.default)
@@ -38,9 +35,7 @@ def linspace(be: Backend, start: float, end: float, count: int, *, dtype: torch.
         raise ArgumentError(f"linspace cannot make {count} points of {dtype}")
     if not dtype.is_floating_point:  # PyTorch checks that the ends fit, and cuts them
         start, end = (torch.scalar_tensor(x, dtype=dtype).item() for x in (start, end))
-    i, step = np.arange(count, dtype=np.float64), (end - start) / max(count - 1, 1)
-    with np.errstate(all="ignore"):
-        points = np.where(i < max(count // 2, 1), start + i * step, end - (count - 1 - i) * step)
+    points = ranges.linspace(start, end, count)
     return _rounded(be, points) if dtype.is_floating_point else tensor_of(points, dtype).numpy()
 
 

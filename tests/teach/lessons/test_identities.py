@@ -16,7 +16,11 @@ from exactgrad.teach.lessons.example import MAX_EVALUATED, forward, worked_examp
 from support.derivations import false_lines
 
 NO_GRADIENT = {"argmax", "from_bits", "full", "ones", "operation", "pattern_init", "rope_table"}
-NO_GRADIENT |= {"tensor", "zeros"}
+NO_GRADIENT |= {"tensor", "zeros", "allclose", "arange", "argmin", "argsort", "equal", "eye"}
+NO_GRADIENT |= {"full_like", "isnan", "linspace", "ones_like", "zeros_like"}
+# These only call operations that have a lesson.
+SHORTHANDS = {"bmm", "chunk", "clamp", "clone", "dot", "einsum", "flatten", "masked_fill", "min"}
+SHORTHANDS |= {"mm", "outer", "sort", "split", "squeeze", "tril", "triu", "unsqueeze"}
 STEP = mp.mpf(10) ** -30
 # Shapes and settings other than the worked examples'.
 VARIANTS = {
@@ -49,8 +53,9 @@ def drawn(lesson, shapes=None, settings=None):
     """The lesson on seeded random numbers, which have no lucky zeros or symmetries."""
     rng = np.random.default_rng(7)
     if shapes is None:  # each number keeps its sign, and so stays in the domain
+        top = 0.9 if lesson.name == "binary_cross_entropy" else 1.5
         operands = {
-            name: np.where(np.less(x, 0), -1, 1) * rng.uniform(0.3, 1.5, np.shape(x))
+            name: np.where(np.less(x, 0), -1, 1) * rng.uniform(0.3, top, np.shape(x))
             for name, x in lesson.operands.items()
         }
     else:
@@ -100,7 +105,7 @@ def not_the_derivative(lesson):
 
 def test_every_differentiable_operation_has_a_lesson():
     public = {name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))}
-    assert set(LESSONS) == set(OPERATIONS) | (public - NO_GRADIENT)
+    assert set(LESSONS) == set(OPERATIONS) | (public - NO_GRADIENT - SHORTHANDS)
     assert lesson_named("cat") is LESSONS["concat"]
 
 
