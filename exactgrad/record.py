@@ -21,6 +21,7 @@ from exactgrad.goldens.runs import OnStep, Outcome, Run, run_of
 from exactgrad.goldens.scripts import SCRIPT, TORCH_SCRIPT, script_header, script_run
 from exactgrad.goldens.sweeps import Sweeps
 from exactgrad.models import LanguageModel
+from exactgrad.models.chat import chat_prompt
 from exactgrad.models.sampling import default_temperature
 from exactgrad.recipes.base import ModelRecipe, Step
 from exactgrad.recipes.datasets import Example, check_range, example_of, parse_ids, spell, spell_ids
@@ -88,21 +89,26 @@ def example_from(model: PretrainedModel, text: str | None, ids: str | None) -> E
     return check_range(example_of(tokens), model.config.vocab_size)
 
 
+def chat_example(model: PretrainedModel, prompt: str, system: str | None) -> Example:
+    turns = {"system": system, "user": prompt}
+    messages = [{"role": role, "content": text} for role, text in turns.items() if text is not None]
+    text = chat_prompt(model.source, messages).encode(errors="surrogatepass")
+    tokens = model.tokenizer().encode(text, bare=True)
+    return check_range(example_of(tokens), model.config.vocab_size)
+
+
 def generation_of(
-    model: PretrainedModel,
-    prompt: str | None,
-    ids: str | None,
-    max_new_tokens: int,
-    sampling: Mapping[str, Any],
+    model: PretrainedModel, prompt: Example, max_new_tokens: int, sampling: Mapping[str, Any]
 ) -> tuple[GenerateSettings, list[int]]:
     """The settings, and the tokens to continue. In `sampling`, None stands for the default."""
-    stop = model.config.eos_token_ids
+    stop = model.end_tokens
     # With no prompt, write as after the end of another text.
-    lead = example_from(model, prompt, ids).ids.tolist() or list(stop[:1])
+    lead = prompt.ids.tolist() or [*model.config.eos_token_ids, *stop][:1]
     if not lead:
         raise ArgumentError("the prompt is empty, and the model has no token to start from")
     chosen = {name: value for name, value in sampling.items() if value is not None}
     chosen.setdefault("temperature", str(default_temperature(*sampling.values())))
+    chosen["bridged"] = model.refusal is not None
     return GenerateSettings(spell_ids(lead), spell_ids(stop), max_new_tokens, **chosen), lead
 
 
@@ -126,7 +132,7 @@ class ScoreJob:
             context = max(2, model.config.max_position_embeddings)
         stride = context // 2 if stride is None else stride
         ids = spell(examples) if self.is_spelled else ""
-        self.settings = ScoreSettings(context, stride, grads, ids)
+        self.settings = ScoreSettings(context, stride, grads, ids, model.refusal is not None)
         windows = windows_of(examples, self.settings)
         self.windows, self.targets = len(windows), sum(map(count_targets, windows))
 
@@ -174,7 +180,7 @@ class PinnedRun:
         pins = {} if self._path is None else {**self._model.pins, **(data or {})}
         header = model_header(recipe, settings, pins, self._order)
         with use_backend(self._backend), use_order(self._order):
-            run = run_of(lambda: steps(self._model.load()))
+            run = run_of(lambda: steps(self._model.load(settings.bridged)))
             golden = record(header, run, with_nodes=self._path is not None)
         if self._path is not None:
             write_golden(golden, self._path)

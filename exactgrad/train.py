@@ -24,7 +24,7 @@ from exactgrad.goldens.record import Progress, record
 from exactgrad.goldens.runs import recipe_header, run_of
 from exactgrad.io.files import PathLike, check_writable, read_bytes, write_atomically
 from exactgrad.io.text import printable
-from exactgrad.models.sources import MAX_JSON_BYTES, is_safetensors
+from exactgrad.models.sources import COMPANION_FILES, MAX_JSON_BYTES, is_safetensors
 from exactgrad.models.storage import MODEL_FILE
 from exactgrad.models.tokenizer import MAX_TOKENIZER_BYTES, TextStream
 from exactgrad.recipes.datasets import example_of
@@ -112,9 +112,6 @@ class TrainingJob:
         self._curve.write(title, "byte" if self._base is None else "token")
 
 
-_TOKENIZER_FILE = "tokenizer.json"
-
-
 class _NewModel:
     def __init__(self, options: dict[str, Any], text: bytes) -> None:
         self.settings = TrainSettings(**options)
@@ -144,17 +141,19 @@ class _FinetunedModel:
     def __init__(self, options: dict[str, Any], text: bytes, name: str, out: str | None) -> None:
         for option in options.keys() - vars(FinetuneSettings()).keys():
             raise ArgumentError(f"--{option.replace('_', '-')} is set by the model of --from")
-        self._pretrained = source = PretrainedModel(name)
-        self._tokenizer_path = source.source.tokenizer_path
-        if self._tokenizer_path and out and is_safetensors(out):
+        self._pretrained = source = PretrainedModel(name, may_bridge=False)
+        if source.source.tokenizer_path and out and is_safetensors(out):
             raise ArgumentError("--out must be a folder, so that it can hold the tokenizer")
         self._text, self._tokens = text, example_of(source.tokenizer().encode(text))
         count = len(self._tokens.ids)
         fitting = min(FinetuneSettings.context, source.config.max_position_embeddings, count - 1)
         self.settings = FinetuneSettings(**{"context": max(1, fitting), **options})
         self.size = f"{count:,} tokens"
-        self.reads = source.paths
-        self.extra_files = [_TOKENIZER_FILE] if self._tokenizer_path else []
+        wanted = COMPANION_FILES if out and not is_safetensors(out) else ()
+        paths = {file: path for file in wanted if (path := source.source.find(file))}
+        self._companions = {file: read_bytes(paths[file], MAX_TOKENIZER_BYTES) for file in paths}
+        self.reads = [*source.paths, *paths.values()]
+        self.extra_files = list(paths)
 
     def header(self, order: str, is_pinned: bool) -> Header:
         data = {TEXT: fingerprint(self._text), TOKENS: tokens_pin([self._tokens])}
@@ -162,14 +161,13 @@ class _FinetunedModel:
         return model_header(FINETUNE, self.settings, data | pins, order)
 
     def start(self) -> Training:
-        self.model = self._pretrained.load()
+        self.model = models.load(self._pretrained.source)
         return finetuning(self.settings, self.model, [self._tokens])
 
     def save(self, out: str) -> None:
         models.save(self.model, out)
-        if self._tokenizer_path:
-            tokenizer = read_bytes(self._tokenizer_path, MAX_TOKENIZER_BYTES, "tokenizer")
-            write_atomically(Path(out, _TOKENIZER_FILE), tokenizer)
+        for file, contents in self._companions.items():
+            write_atomically(Path(out, file), contents)
 
     def sample(self, length: int, prompt: str) -> str:
         tokenizer, stop = self._pretrained.tokenizer(), self.model.config.eos_token_ids
@@ -294,8 +292,9 @@ def _check_folder(folder: Path, extra_files: Sequence[str]) -> None:
         raise ArgumentError(f"{folder} holds a config.json that is no model's; choose another")
     if config.is_file() and b'"transformers_version"' in read_bytes(config, MAX_JSON_BYTES):
         raise ArgumentError(f"{folder} holds a model that transformers saved; choose another")
-    if (folder / "tokenizer.json").exists() and "tokenizer.json" not in extra_files:
-        raise ArgumentError(f"{folder} holds another model's tokenizer.json; choose another")
+    for file in COMPANION_FILES:
+        if (folder / file).exists() and file not in extra_files:
+            raise ArgumentError(f"{folder} holds another model's {file}; choose another")
 
 
 def _made_by_saving(out: str, extra_files: Sequence[str]) -> list[str]:

@@ -15,7 +15,14 @@ from exactgrad_cli.options import (
     order_option,
     threads_option,
 )
-from exactgrad_cli.output import PART_OF_PROSE, echo, print_json, unsaved_work, wants_json
+from exactgrad_cli.output import (
+    PART_OF_PROSE,
+    echo,
+    note_bridge,
+    print_json,
+    unsaved_work,
+    wants_json,
+)
 
 if TYPE_CHECKING:
     from exactgrad.goldens.pretrained import PretrainedModel
@@ -25,6 +32,8 @@ if TYPE_CHECKING:
 @click.argument("model_name", metavar="MODEL")
 @click.argument("prompt", required=False)
 @click.option("--ids", metavar="1,2,3", help="Instead of PROMPT; ids are then printed too.")
+@click.option("--chat", is_flag=True, help="Answer PROMPT, by the tokenizer's chat template.")
+@click.option("--system", metavar="TEXT", help="With --chat, a system message.")
 @click.option("--max-new-tokens", "-n", default=64, show_default=True, metavar="N", help="At most.")
 @click.option(
     "--temperature", metavar="X", help="0 is greedy.  [default: 0; 1 with the next three]"
@@ -41,6 +50,8 @@ def generate(
     model_name: str,
     prompt: str | None,
     ids: str | None,
+    chat: bool,
+    system: str | None,
     max_new_tokens: int,
     golden_path: str | None,
     backend: str | None,
@@ -52,15 +63,21 @@ def generate(
     Check the run anywhere with: exactgrad verify FILE --model MODEL
     """
     from exactgrad.goldens.pretrained import PretrainedModel
-    from exactgrad.record import PinnedRun, generation_of
+    from exactgrad.record import PinnedRun, chat_example, example_from, generation_of
 
     if (prompt is None) == (ids is None):
         raise click.UsageError("give either PROMPT or --ids")
+    if chat and prompt is None:
+        raise click.UsageError("--chat needs PROMPT, not --ids")
+    if system is not None and not chat:
+        raise click.UsageError("--system needs --chat")
     backend, model = chosen_backend(backend), PretrainedModel(model_name)
     run = PinnedRun(model, golden_path, backend, order)
-    stop, context = model.config.eos_token_ids, model.config.max_position_embeddings
-    settings, lead = generation_of(model, prompt, ids, max_new_tokens, sampling)
-    printer = _Printer(model, prompt, lead)
+    stop, context = model.end_tokens, model.config.max_position_embeddings
+    given = chat_example(model, prompt or "", system) if chat else example_from(model, prompt, ids)
+    settings, lead = generation_of(model, given, max_new_tokens, sampling)
+    printer = _Printer(model, "" if chat else prompt, lead)
+    note_bridge(model.refusal)
     with unsaved_work(golden_path is not None):
         if len(lead) > context:
             echo(f"note: the model sees the last {context:,} of {len(lead):,} tokens", err=True)
@@ -73,6 +90,7 @@ def generate(
     print_json(
         {
             "backend": backend,
+            "bridged": settings.bridged,
             "prompt_ids": lead,
             "ids": printer.ids,
             "text": None if prompt is None else "".join(printer.pieces),
@@ -91,7 +109,7 @@ class _Printer:
 
         self.ids: list[int] = []
         self.pieces: list[str] = []
-        self._stop = model.config.eos_token_ids
+        self._stop = model.end_tokens
         self._prompt = ",".join(map(str, lead)) if prompt is None else prompt
         self._stream = None if prompt is None else TextStream(model.tokenizer(), lead)
 

@@ -74,3 +74,8 @@ def json_number(bits: int) -> float | None:
 
 def loss_report(bits: int | None) -> dict[str, Any]:
     return {} if bits is None else {"loss_bits": f"{bits:08X}", "loss": json_number(bits)}
+
+
+def note_bridge(refusal: str | None) -> None:
+    if refusal:
+        echo(f"note: running transformers' model through the bridge, since {refusal}", err=True)

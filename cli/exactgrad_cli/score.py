@@ -14,7 +14,7 @@ from exactgrad_cli.options import (
     order_option,
     threads_option,
 )
-from exactgrad_cli.output import json_number, loss_report, print_json, report_line
+from exactgrad_cli.output import json_number, loss_report, note_bridge, print_json, report_line
 from exactgrad_cli.progress import bar
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def score(
     )
     job = ScoreJob(model, examples, context, stride, grads=grads, is_file=path is not None)
     tokens, targets, windows = job.tokens, job.targets, job.windows
+    note_bridge(model.refusal)
     with bar(windows, wanted=windows > 1) as draw:
         golden = run.score(job, lambda done: draw("scoring", done, ""))
     pieces = f"{counted(len(examples), 'sequence')} and {counted(windows, 'window')}"
@@ -84,7 +85,8 @@ def score(
             f"wrote {golden_path}" + ("" if job.is_spelled else f"; verify needs --data {path}")
         )
     sizes = {"sequences": len(examples), "windows": windows, "tokens": tokens}
-    print_json({"backend": backend, **sizes, "targets": targets, **results, "golden": golden_path})
+    ran = {"backend": backend, "bridged": job.settings.bridged}
+    print_json({**ran, **sizes, "targets": targets, **results, "golden": golden_path})
 
 
 def _report(entry: Entry) -> dict[str, Any]:

@@ -192,7 +192,7 @@ def _shared_target(target: Target, inputs: RunInputs) -> Shared:
 
 
 def _packed(model: PretrainedModel) -> _Model:
-    config, weights, tokenizer = model.source
+    config, weights, tokenizer, _ = model.source
     contents = {
         Path(path).name: read_bytes(path, _MAX_MODEL_FILE_BYTES, "model")
         for path in dict.fromkeys(model.paths)

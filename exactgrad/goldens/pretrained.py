@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Context
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from exactgrad import models
 from exactgrad.backends.orders import DEFAULT_ORDER, find_order
 from exactgrad.errors import ArgumentError, FileError
 from exactgrad.goldens.data_files import describe, fingerprint, matching_data
@@ -16,9 +16,11 @@ from exactgrad.goldens.golden import DataFile, Header
 from exactgrad.goldens.runs import Run, TrainingRun, run_of
 from exactgrad.io.documents import MAX_DOCUMENT_BYTES
 from exactgrad.io.files import PathLike, read_bytes
+from exactgrad.io.packages import is_installed
 from exactgrad.io.text import counted
-from exactgrad.models.causal import Config
-from exactgrad.models.sources import Source, locate, read_config
+from exactgrad.models.causal import Config, LanguageModel
+from exactgrad.models.sources import Source, UnsupportedError, locate, read_config, read_end_tokens
+from exactgrad.models.storage import build
 from exactgrad.models.tokenizer import Tokenizer, load_tokenizer
 from exactgrad.recipes.base import ModelRecipe
 from exactgrad.recipes.datasets import Dataset, Example, example_of, packed, unspell
@@ -27,30 +29,63 @@ from exactgrad.recipes.settings import settings_to_json
 
 ROLE_PREFIX = "model."
 _CONFIG, _WEIGHTS = f"{ROLE_PREFIX}config", f"{ROLE_PREFIX}weights"
+_INSTALL = "pip install 'exactgrad[transformers]'"
 
 
 class PretrainedModel:
     """Nothing is looked for, fetched or read until it is needed."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, may_bridge: bool = True) -> None:
+        self.name, self._may_bridge = name, may_bridge
         self._tokenizer: Tokenizer | None = None
 
     @cached_property
     def source(self) -> Source:
-        return locate(self.name)
+        return locate(self.name, self._read_config)
 
     @cached_property
     def config(self) -> Config:
-        return read_config(self.source.config_path)
+        return self._read_config(self.source.config_path)
+
+    def _read_config(self, path: Path) -> Config:
+        try:
+            return read_config(path)
+        except UnsupportedError as refusal:
+            if not self._may_bridge:
+                raise
+            if not (is_installed("transformers") and is_installed("torch")):
+                raise FileError(f"{refusal}; to run transformers' model: {_INSTALL}") from None
+        from exactgrad.torch import causal_model
+
+        return causal_model.read_config(path)
+
+    @cached_property
+    def refusal(self) -> str | None:
+        """Why our own loader leaves the model to transformers and the bridge, if it does."""
+        path = self.source.config_path
+        try:
+            read_config(path)
+        except UnsupportedError as error:
+            return str(error).removeprefix(f"cannot use the config {path}: ")
+        return None
+
+    @cached_property
+    def end_tokens(self) -> tuple[int, ...]:
+        return read_end_tokens(self.source) or self.config.eos_token_ids
 
     @property
     def paths(self) -> list[PathLike]:
         others = (self.source.config_path, self.source.tokenizer_path)
         return [*self.source.weight_paths, *(path for path in others if path)]
 
-    def load(self) -> models.Llama | models.GPT2:
-        return models.load(self.source)
+    def load(self, bridged: bool = False) -> LanguageModel:
+        """From the pinned files alone. The settings say whose model it is: their bits differ."""
+        if not bridged:
+            return build(read_config(self.source.config_path), self.source)
+        from exactgrad.torch import causal_model
+
+        config = causal_model.read_config(self.source.config_path)
+        return causal_model.TransformersModel(config, self.source)
 
     def tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:
@@ -144,7 +179,7 @@ def model_run(
     """Each run loads the model anew: training changes it, and a replay is on another backend."""
     if recipe is FINETUNE:
         return TrainingRun(lambda: finetuning(settings, model.load(), examples))
-    return run_of(lambda: recipe.run(settings, model.load(), examples))
+    return run_of(lambda: recipe.run(settings, model.load(settings.bridged), examples))
 
 
 def pinned_run(

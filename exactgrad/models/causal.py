@@ -34,10 +34,10 @@ class Config(Protocol):
 
 
 def check_size(config: Config, layers: int) -> None:
-    if (count := config.count_parameters()) > MAX_PARAMETERS:
-        raise ArgumentError(f"{count:,} parameters are past the limit of {MAX_PARAMETERS:,}")
     if layers > MAX_LAYERS:
         raise ArgumentError(f"{layers:,} layers are past the limit of {MAX_LAYERS:,}")
+    if (count := config.count_parameters()) > MAX_PARAMETERS:
+        raise ArgumentError(f"{count:,} parameters are past the limit of {MAX_PARAMETERS:,}")
 
 
 class _TiedHead(nn.Module):

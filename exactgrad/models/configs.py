@@ -8,8 +8,8 @@ import numpy as np
 from exactgrad.backends.arrays import nearest_float
 from exactgrad.errors import ArgumentError
 from exactgrad.io.documents import Fields, shown
-from exactgrad.models.gpt2 import GPT2Config
-from exactgrad.models.llama import Llama3Scaling, LlamaConfig
+from exactgrad.models.gpt2 import GELUS, GPT2Config
+from exactgrad.models.llama import LinearScaling, Llama3Scaling, LlamaConfig
 
 _SSM_TYPE = "exactgrad_ssm"  # a type of its own, so that nothing takes it for a Llama
 _ARCHITECTURES = {
@@ -34,6 +34,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     _SSM_TYPE: {},
 }
 _LLAMA_EPS = nearest_float("1e-6")
+_ROPE_THETA = 10000.0
+_SCALINGS = {LinearScaling: "linear", Llama3Scaling: "llama3"}
 _LLAMA_SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads"
 _GPT2_ALIASES = {
     "n_positions": "max_position_embeddings",
@@ -44,32 +46,49 @@ _GPT2_ALIASES = {
 # None of these changes the function that a model in evaluation mode computes.
 _WITHOUT_EFFECT = {
     "provenance": "transformers_version transformers.js_config name_or_path is_llama_config "
-    "unsloth_version unsloth_fixed torch_dtype dtype tokenizer_class prefix",
+    "unsloth_version unsloth_fixed torch_dtype dtype tokenizer_class prefix model_name "
+    "tokenizer_name",
+    "other programs' names for the context": "max_sequence_length max_seq_len max_seq_length "
+    "seq_length model_max_length",
     "training": "initializer_range attention_dropout attn_pdrop embd_pdrop resid_pdrop "
-    "gradient_checkpointing pretraining_tp",
+    "gradient_checkpointing pretraining_tp hidden_dropout hidden_dropout_prob classifier_dropout "
+    "attention_probs_dropout_prob",
     "running": "use_cache return_dict output_attentions output_hidden_states output_past "
     "torchscript use_bfloat16 tf_legacy_loss chunk_size_feed_forward attn_implementation "
-    "reorder_and_upcast_attn is_decoder tie_encoder_decoder n_ctx",
+    "reorder_and_upcast_attn is_decoder tie_encoder_decoder n_ctx cache_implementation "
+    "use_flash_attn use_flash_attention use_flash_attention_2",
     "other heads": "id2label label2id num_labels problem_type finetuning_task summary_type "
     "summary_activation summary_first_dropout summary_proj_to_labels summary_use_proj "
     "predict_special_tokens",
     "generation": "task_specific_params pad_token_id sep_token_id max_length min_length do_sample "
     "early_stopping num_beams num_beam_groups diversity_penalty temperature top_k top_p typical_p "
     "repetition_penalty length_penalty no_repeat_ngram_size encoder_no_repeat_ngram_size "
-    "num_return_sequences output_scores return_dict_in_generate remove_invalid_values",
+    "num_return_sequences output_scores return_dict_in_generate remove_invalid_values min_p "
+    "max_new_tokens bad_words_ids suppress_tokens begin_suppress_tokens forced_bos_token_id "
+    "forced_eos_token_id exponential_decay_length_penalty decoder_start_token_id unk_token_id "
+    "mask_token_id",
 }
 _IGNORED = frozenset(" ".join(_WITHOUT_EFFECT.values()).split())
+
+
+class UnimplementedError(ArgumentError):
+    """The config may be sound, but it asks for what our own models lack."""
+
+
+class _Options(Fields):
+    def refusal(self, key: str, value: Any) -> ArgumentError:
+        return UnimplementedError(str(super().refusal(key, value)))
 
 
 def config_from_json(fields: dict[str, Any]) -> LlamaConfig | GPT2Config:
     kind = Fields(fields).take("model_type", str)
     if kind not in _ARCHITECTURES:
-        raise ArgumentError(
+        raise UnimplementedError(
             f"model_type {shown(kind)} is not implemented, only llama, mistral, qwen2 and gpt2"
         )
     # A leading underscore marks transformers' own bookkeeping, such as _name_or_path.
     kept = {k: v for k, v in fields.items() if k not in _IGNORED and not k.startswith("_")}
-    options = Fields({**_DEFAULTS[kind], **kept, "model_type": None})
+    options = _Options({**_DEFAULTS[kind], **kept, "model_type": None})
     options.allow("architectures", [], *([name] for name in _ARCHITECTURES[kind]))
     for name in ("add_cross_attention", "is_encoder_decoder"):
         options.allow(name, False)
@@ -87,6 +106,9 @@ def _llama_config(options: Fields, kind: str) -> LlamaConfig:
     options.allow("partial_rotary_factor", 1)
     for name in ("rope_interleaved", "use_mrope", "use_sliding_window"):
         options.allow(name, False)
+    if kind in ("mistral", "qwen2"):
+        options.allow("attention_bias", False)
+        options.allow("mlp_bias", False)
     if kind == "qwen2":  # with use_sliding_window off, these two are off as well
         options.take("sliding_window", int, None)
         options.take("max_window_layers", int, None)
@@ -111,24 +133,30 @@ def _llama_config(options: Fields, kind: str) -> LlamaConfig:
 
 
 def _rope_settings(options: Fields) -> dict[str, Any]:
-    """transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`."""
-    bases, scalings = {options.take("rope_theta", float, None)}, set()
+    """transformers 4 writes `rope_theta` and `rope_scaling`; 5 joins them in `rope_parameters`.
+
+    Each version reads only one of the two objects, so each must say the whole by itself.
+    """
+    outer, readings = options.take("rope_theta", float, None), set()
+    default = _ROPE_THETA if outer is None else outer
     for name in ("rope_scaling", "rope_parameters"):
         if fields := options.take(name, dict, None):
-            rope = Fields(fields, name)
-            bases.add(rope.take("rope_theta", float, None))
-            scalings.add(_scaling(rope))
-    bases.discard(None)
-    if len(bases) > 1 or len(scalings) > 1:
+            rope = _Options(fields, name)
+            readings.add((rope.take("rope_theta", float, default), _scaling(rope)))
+    (base, scaling), *others = readings or {(default, None)}
+    if others or outer not in (None, base):
         raise ArgumentError("rope_theta, rope_scaling and rope_parameters contradict each other")
-    return {"rope_theta": next(iter(bases), 10000.0), "rope_scaling": next(iter(scalings), None)}
+    return {"rope_theta": base, "rope_scaling": scaling}
 
 
-def _scaling(rope: Fields) -> Llama3Scaling | None:
-    kind, scaling = rope.unread.get("rope_type") or rope.unread.get("type"), None
+def _scaling(rope: Fields) -> LinearScaling | Llama3Scaling | None:
+    kind = rope.unread.get("rope_type") or rope.unread.get("type")
     for name in ("rope_type", "type"):
-        rope.allow(name, "llama3" if kind == "llama3" else "default")
-    if kind == "llama3":
+        rope.allow(name, kind if kind in _SCALINGS.values() else "default")
+    scaling: LinearScaling | Llama3Scaling | None = None
+    if kind == "linear":
+        scaling = LinearScaling(rope.take("factor", float))
+    elif kind == "llama3":
         scaling = Llama3Scaling(
             rope.take("factor", float),
             rope.take("low_freq_factor", float),
@@ -144,6 +172,8 @@ def _gpt2_config(options: Fields) -> GPT2Config:
     options.allow("scale_attn_weights", True)
     options.allow("scale_attn_by_inverse_layer_idx", False)
     options.allow("n_special", 0)
+    if (activation := options.take("activation_function", str, "gelu_new")) not in GELUS:
+        raise options.refusal("activation_function", activation)
     sizes = {}
     for name, alias in _GPT2_ALIASES.items():
         given = {options.take(spelling, int, None) for spelling in (name, alias)} - {None}
@@ -154,7 +184,7 @@ def _gpt2_config(options: Fields) -> GPT2Config:
         vocab_size=options.take("vocab_size", int, GPT2Config.vocab_size),
         **sizes,
         n_inner=options.take("n_inner", int, None),
-        activation_function=options.take("activation_function", str, "gelu_new"),
+        activation_function=activation,
         layer_norm_epsilon=options.take("layer_norm_epsilon", float, GPT2Config.layer_norm_epsilon),
         tie_word_embeddings=options.take("tie_word_embeddings", bool, True),
         **_special_tokens(options),
@@ -162,12 +192,16 @@ def _gpt2_config(options: Fields) -> GPT2Config:
 
 
 def _special_tokens(options: Fields) -> dict[str, Any]:
-    given = options.unread.pop("eos_token_id", None)
-    ends = given if isinstance(given, list) else [] if given is None else [given]
     return {
         "bos_token_id": options.take("bos_token_id", int, None),
-        "eos_token_ids": tuple(Fields({"eos_token_id": x}).take("eos_token_id", int) for x in ends),
+        "eos_token_ids": end_tokens_in(options.unread.pop("eos_token_id", None)),
     }
+
+
+def end_tokens_in(given: Any) -> tuple[int, ...]:
+    """The value of `eos_token_id`: an id, a list of them, or null."""
+    ends = given if isinstance(given, list) else [] if given is None else [given]
+    return tuple(Fields({"eos_token_id": x}).take("eos_token_id", int) for x in ends)
 
 
 def config_to_json(config: LlamaConfig | GPT2Config) -> dict[str, Any]:
@@ -192,7 +226,7 @@ def _llama_fields(config: LlamaConfig, fields: dict[str, Any]) -> dict[str, Any]
         hidden_act="silu",
     )
     if config.rope_scaling:
-        fields["rope_scaling"]["rope_type"] = "llama3"
+        fields["rope_scaling"]["rope_type"] = _SCALINGS[type(config.rope_scaling)]
     if config.model_type == "mistral":
         fields["sliding_window"] = None
     if config.mixer == "attention":

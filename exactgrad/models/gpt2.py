@@ -14,7 +14,7 @@ from exactgrad.random import Generator, default_generator
 from exactgrad.shapes import whole_number
 from exactgrad.tensors import Tensor
 
-_GELUS: dict[str, Literal["none", "tanh"]] = {
+GELUS: dict[str, Literal["none", "tanh"]] = {
     "gelu": "none",
     "gelu_new": "tanh",
     "gelu_fast": "tanh",
@@ -43,10 +43,10 @@ class GPT2Config:
         non_negative_bits(self.layer_norm_epsilon, "layer_norm_epsilon")
         if self.n_embd % self.n_head:
             raise ArgumentError(f"n_embd {self.n_embd} is no multiple of n_head {self.n_head}")
-        if self.activation_function not in _GELUS:
+        if self.activation_function not in GELUS:
             raise ArgumentError(
                 f"activation_function {self.activation_function!r:.40} is not implemented, "
-                f"only {', '.join(_GELUS)}"
+                f"only {', '.join(GELUS)}"
             )
         check_size(self, self.n_layer)
 
@@ -92,7 +92,7 @@ class _Attention(nn.Module):
 
 class _FeedForward(nn.Module):
     def __init__(self, config: GPT2Config, generator: Generator | None) -> None:
-        self.approximate = _GELUS[config.activation_function]
+        self.approximate = GELUS[config.activation_function]
         self.c_fc = _Projection(config.n_embd, config.inner_width, generator)
         self.c_proj = _Projection(config.inner_width, config.n_embd, generator)
 

@@ -37,6 +37,21 @@ def _slowed(f: Scalar, factor: Scalar, low: Scalar, high: Scalar, context: Scala
 
 
 @dataclass(frozen=True)
+class LinearScaling:
+    """Every pair turns `factor` times slower."""
+
+    factor: float
+
+    def __post_init__(self) -> None:
+        positive_bits(self.factor, "factor")
+
+    def frequencies(self, head_width: int, base: float) -> Tensor:
+        be = current_backend()
+        plain = rope_frequencies(be, head_width // 2, base)
+        return wrap(be.map(lambda f, factor: f / factor, plain, self.factor))
+
+
+@dataclass(frozen=True)
 class Llama3Scaling:
     """Pairs that turn only a few times within the original context turn `factor` times slower."""
 
@@ -75,7 +90,7 @@ class LlamaConfig:
     tie_word_embeddings: bool = False
     mixer: str = "attention"
     head_dim: int | None = None  # None: the query heads share out hidden_size
-    rope_scaling: Llama3Scaling | None = None
+    rope_scaling: LinearScaling | Llama3Scaling | None = None
     attention_bias: bool = False
     mlp_bias: bool = False
     model_type: str = "llama"  # "qwen2" gives q, k and v a bias

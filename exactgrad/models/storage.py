@@ -6,6 +6,7 @@ Every stored tensor is used, or the load is refused. The same weights give the s
 import json
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from exactgrad.io.safetensors import Stored, read_header, serialize
 from exactgrad.models.causal import LanguageModel
 from exactgrad.models.configs import config_to_json
 from exactgrad.models.gpt2 import GPT2, GPT2Config
-from exactgrad.models.llama import Llama
+from exactgrad.models.llama import Llama, LlamaConfig
 from exactgrad.models.sources import (
     CONFIG_FILE,
     WEIGHTS_FILE,
@@ -26,6 +27,7 @@ from exactgrad.models.sources import (
     is_safetensors,
     locate,
     read_config,
+    read_end_tokens,
 )
 from exactgrad.nn import Parameter
 from exactgrad.random import Generator
@@ -33,7 +35,9 @@ from exactgrad.shapes import ShapeLike, checked_shape
 from exactgrad.tensors import Tensor, wrap
 
 # Older model files also store causal masks and RoPE's frequencies, which follow from the config.
-_BUFFER = re.compile(r".*\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)")
+_BUFFER = re.compile(r".*\.((attn|attention)\.(masked_)?bias|rotary_emb\.inv_freq)")
+# torch.compile wraps a module, be it the model or a layer, in one that holds it under this name.
+_COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
 
 
 class _Undrawn(Generator):
@@ -46,7 +50,13 @@ class _Undrawn(Generator):
 def load(name: PathLike | Source) -> Llama | GPT2:
     """The model in a folder, in a `.safetensors` file from `save`, or on the Hugging Face Hub."""
     source = name if isinstance(name, Source) else locate(name)
-    config, stored = read_config(source.config_path), _stored_tensors(source)
+    config = read_config(source.config_path)
+    ends = read_end_tokens(source) or config.eos_token_ids
+    return build(replace(config, eos_token_ids=ends), source)
+
+
+def build(config: LlamaConfig | GPT2Config, source: Source) -> Llama | GPT2:
+    stored = stored_tensors(source)
     model: Llama | GPT2
     if isinstance(config, GPT2Config):
         model = GPT2(config, generator=_Undrawn(0))
@@ -64,13 +74,14 @@ def load(name: PathLike | Source) -> Llama | GPT2:
     return model
 
 
-def _stored_tensors(source: Source) -> dict[str, Stored]:
+def stored_tensors(source: Source) -> dict[str, Stored]:
     stored: dict[str, Stored] = {}
     for path in source.weight_paths:
-        for name, tensor in read_header(path)[0].items():
+        for tensor in read_header(path)[0].values():
+            name = _COMPILED.sub("", tensor.name)
             if name in stored:
                 raise FileError(f"{shown(name)} is in both {stored[name].path} and {path}")
-            stored[name] = tensor
+            stored[name] = tensor._replace(name=name)
     return {name: tensor for name, tensor in stored.items() if not _BUFFER.fullmatch(name)}
 
 

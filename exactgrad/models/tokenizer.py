@@ -22,15 +22,15 @@ _LEAD = 8
 
 
 class Tokenizer(Protocol):
-    def encode(self, text: bytes) -> Sequence[int]:
-        """The ids of UTF-8 text, with any special tokens that the tokenizer itself adds."""
+    def encode(self, text: bytes, bare: bool = False) -> Sequence[int]:
+        """The ids of UTF-8 text; unless `bare`, with the special tokens that the tokenizer adds."""
 
     def decode(self, ids: Sequence[int]) -> str:
         """Bytes that make no whole character become U+FFFD."""
 
 
 class ByteTokenizer:
-    def encode(self, text: bytes) -> Sequence[int]:
+    def encode(self, text: bytes, bare: bool = False) -> Sequence[int]:
         return memoryview(text)
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -65,16 +65,16 @@ class FileTokenizer:
         if getattr(self._inner.model, "dropout", None):
             self._inner.model.dropout = None
 
-    def encode(self, text: bytes) -> Sequence[int]:
+    def encode(self, text: bytes, bare: bool = False) -> Sequence[int]:
         if len(text) > MAX_TOKENIZED_BYTES:
             raise ArgumentError(
                 f"the text's {len(text):,} bytes are past the limit of {MAX_TOKENIZED_BYTES:,}"
             )
         try:
             whole = text.decode()
-            if len(whole) > _PIECE and (ids := self._in_pieces(whole)):
+            if len(whole) > _PIECE and not bare and (ids := self._in_pieces(whole)):
                 return ids
-            return list(self._inner.encode(whole).ids)
+            return list(self._inner.encode(whole, add_special_tokens=not bare).ids)
         except UnicodeDecodeError as error:
             raise ArgumentError(f"the text is not UTF-8 at byte {error.start:,}") from None
         except Exception as error:

@@ -38,6 +38,7 @@ class ScoreSettings:
     stride: int
     grads: bool = False
     ids: str = ""  # the examples, spelled out if they are few
+    bridged: bool = False  # transformers' model ran, through the bridge
 
     def __post_init__(self) -> None:
         require_types(self)
@@ -106,6 +107,7 @@ class GenerateSettings:
     top_k: int = 0
     top_p: str = "1"
     seed: int = 0
+    bridged: bool = False
 
     def __post_init__(self) -> None:
         require_types(self)

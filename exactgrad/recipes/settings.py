@@ -16,7 +16,7 @@ MAX_CONTEXT = 2**24
 MAX_SEED = 2**64 - 1
 _MAX_DECIMAL_LENGTH = 100
 # Settings that are newer than their recipe. A golden leaves them out when they have these values.
-_IMPLIED = {"micro_batches": 1}
+_IMPLIED = {"micro_batches": 1, "bridged": False}
 _KINDS = {int: "a whole number", bool: "true or false", str: "a string"}
 
 

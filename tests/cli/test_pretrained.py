@@ -104,6 +104,37 @@ def test_generate_stops_at_the_end_token_and_that_verifies():
     assert report("generate", "bpe", "", "-n1")["prompt_ids"] == [ids[3]]
 
 
+def test_generate_stops_at_the_generation_configs_end_and_an_older_golden_runs_on():
+    ids = report(*GENERATING, "--golden=run.json")["ids"]
+    Path("bpe/generation_config.json").write_text(json.dumps({"eos_token_id": [999, ids[3]]}))
+    assert report("verify", "run.json", "--model=bpe")["results"][0]["steps"] == 9
+    found = report(*GENERATING, "--golden=run.json")
+    assert (found["ids"], found["stopped"]) == (ids[:4], "end_token")
+    assert eg.models.generate(eg.models.load("bpe"), [257], 9, top_p="0.9") == ids[:4]
+    Path("bpe/generation_config.json").write_text("{")
+    assert verify().exit_code == 0
+    assert_refused(exactgrad(*GENERATING), "generation_config.json")
+
+
+def test_another_architecture_needs_transformers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    Path("bpe/config.json").write_text('{"model_type": "gemma"}')
+    assert_refused(exactgrad(*SCORING), "exactgrad[transformers]")
+    assert_refused(exactgrad(*TUNING), 'model_type "gemma" is not implemented')
+
+
+def test_fine_tuning_keeps_the_tokenizers_and_generation_files():
+    names = "tokenizer_config.json special_tokens_map.json generation_config.json vocab.json"
+    names = [*names.split(), "merges.txt", "tokenizer.model", "chat_template.jinja"]
+    for name in names:
+        Path("bpe", name).write_text(json.dumps({"name": name}))
+    report(*TUNING, "--out=tuned")
+    for name in [*names, "tokenizer.json"]:
+        assert Path("tuned", name).read_bytes() == Path("bpe", name).read_bytes()
+    Path("bpe/chat_template.jinja").unlink()
+    assert_refused(exactgrad(*TUNING, "--out=tuned"), "another model's chat_template.jinja")
+
+
 def test_generated_text_cannot_drive_the_terminal(monkeypatch):
     written = [(byte, eg.tensor([0])) for byte in "\x1b[2Jé\u200d\r\n\x9b[red]\r".encode()]
     monkeypatch.setattr(pretrained, "continuation", lambda *_: written)

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 import exactgrad as eg
 from exactgrad.io import safetensors as weights
 from exactgrad.models import load, save
-from exactgrad.models.sources import Source, locate
+from exactgrad.models.sources import locate
 from support.checkpoints import CONFIGS, tiny_model
 from support.floats import assert_same_bits
 
@@ -100,6 +100,28 @@ def test_parameters_keep_the_checkpoints_names(tmp_path):
     assert_is(load(tmp_path / "again"), "gpt2")
 
 
+@pytest.mark.parametrize("place", ["model.", "mlp."])
+def test_the_names_that_torch_compile_leaves(tmp_path, place):
+    def compiled(tensors):
+        return {name.replace(place, f"_orig_mod.{place}"): x for name, x in tensors.items()}
+
+    model = load(write(tmp_path, tensors=compiled))
+    assert_is(model, "llama")
+    assert list(model.state_dict()) == list(tiny_model("llama").state_dict())
+    assert_refused(write(tmp_path, tensors=lambda t: t | compiled(t)), "is in both")
+
+
+def test_the_end_tokens_of_the_generation_config_replace_the_configs(tmp_path):
+    path = write(tmp_path) / "generation_config.json"
+    for given, ends in [([7, 5], (7, 5)), (0, (0,)), (None, (3,)), ([], (3,))]:
+        path.write_text(json.dumps({"eos_token_id": given, "top_k": 9}), "utf-8-sig")
+        assert load(tmp_path).config.eos_token_ids == ends
+        assert load(tmp_path / "model.safetensors").config.eos_token_ids == ends
+    for damaged in ("{", '{"eos_token_id": "</s>"}'):
+        path.write_text(damaged)
+        assert_refused(tmp_path, "generation_config.json")
+
+
 def test_a_tied_weight_may_be_stored_under_either_name_or_both(tmp_path):
     table, head = "model.embed_tokens.weight", "lm_head.weight"
     assert_is(load(write(tmp_path, "tied", lambda t: t | {head: t[table]})), "tied")
@@ -115,6 +137,7 @@ def test_a_tied_weight_may_be_stored_under_either_name_or_both(tmp_path):
         {"rope_scaling": None, "rope_theta": None, "rope_parameters": LLAMA3 | {"rope_theta": 50}},
         {"rope_scaling": LLAMA3 | {"type": "llama3"}, "rope_parameters": LLAMA3},
         {"hidden_size": 8.0, "_name_or_path": "x", "quantization_config": None, "use_cache": True},
+        {"max_sequence_length": 4, "use_flash_attn": True, "suppress_tokens": [1]},
     ],
 )
 def test_other_spellings_of_a_config(tmp_path, spelling):
@@ -133,7 +156,11 @@ def test_a_config_saved_on_windows(tmp_path, encoding):
     [
         ("llama", {"model_type": "gemma"}, 'model_type "gemma"'),
         ("llama", {"hidden_act": "relu"}, "hidden_act"),
-        ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, 'scaling.type": "linear'),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, 'scaling.type": "dynamic'),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 0}}, "factor"),
+        ("llama3", {"rope_parameters": {"rope_type": "default"}}, "contradict"),
+        # transformers 5 would read only rope_scaling, and so take the default base.
+        ("llama3", {"rope_theta": None, "rope_parameters": LLAMA3 | {"rope_theta": 50}}, "contrad"),
         ("llama", {"rope_parameters": {"rope_type": "yarn"}}, "yarn"),
         ("llama", {"rope_scaling": LLAMA3 | {"beta": 1}}, "rope_scaling.beta"),
         ("llama", {"rope_scaling": LLAMA3 | {"high_freq_factor": 1}}, "must be above low"),
@@ -238,8 +265,8 @@ def hub(tmp_path, monkeypatch):
 def test_only_the_needed_files_of_one_commit_are_downloaded(tmp_path, hub):
     folder = shard(write(tmp_path / "commit"))
     shards = ["model-0.safetensors", "model-1.safetensors"]
-    source = Source(folder / "config.json", tuple(folder / name for name in shards), None)
-    assert locate("owner/model@v1") == source
+    paths = (folder / "config.json", tuple(folder / name for name in shards), None)
+    assert locate("owner/model@v1")[:3] == paths
     later = ["model.safetensors", "model.safetensors.index.json", *shards, "tokenizer.json"]
     assert hub == [("config.json", "v1"), *((file, "commit") for file in later)]
 

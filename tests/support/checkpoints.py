@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from exactgrad.models import GPT2, GPT2Config, Llama, Llama3Scaling, LlamaConfig
+from exactgrad.models import GPT2, GPT2Config, LinearScaling, Llama, Llama3Scaling, LlamaConfig
 from exactgrad.random import Generator
 
 _LLAMA = LlamaConfig(11, 8, 5, 2, 2, 1, rope_theta=50.0, eos_token_ids=(3,))
@@ -11,6 +11,7 @@ CONFIGS = {
     "tied": replace(_LLAMA, tie_word_embeddings=True, bos_token_id=1, eos_token_ids=(3, 4)),
     # Of its four frequencies, one is kept, one is blended and two are slowed.
     "llama3": replace(_LLAMA, head_dim=8, rope_scaling=Llama3Scaling(8.0, 1.0, 4.0, 32)),
+    "linear": replace(_LLAMA, rope_scaling=LinearScaling(3.0)),
     "biases": replace(_LLAMA, attention_bias=True, mlp_bias=True),
     "qwen2": replace(_LLAMA, model_type="qwen2"),
     "mistral": replace(_LLAMA, model_type="mistral", head_dim=6),
