@@ -51,8 +51,9 @@ def watcher_of(recipe: str) -> Callable[[OnStep], Watcher]:
 
 def watched_script(script: Script, golden: Golden) -> Run:
     """The script's run, as the golden's recipe saw it."""
-    header = golden.header
-    return script_run(script, watcher_of(header.recipe), header.recipe_version, golden.partial)
+    header, steps = golden.header, golden.steps if golden.is_stopped else None
+    watcher = watcher_of(header.recipe)
+    return script_run(script, watcher, header.recipe_version, golden.partial, steps)
 
 
 def record_script(
@@ -64,11 +65,12 @@ def record_script(
     is_torch: bool,
     order: str,
     allow_partial: bool = False,
+    steps: int | None = None,
 ) -> tuple[Golden, Outcome]:
     """Run the script on the backend in force, and write its golden to `path`."""
     recipe = TORCH_SCRIPT if is_torch else SCRIPT
     run = script_run(
-        Script(script, args), watcher_of(recipe), allowed=None if allow_partial else ()
+        Script(script, args), watcher_of(recipe), allowed=None if allow_partial else (), steps=steps
     )
     header = script_header(args, order, map(read_data, data), recipe)
     GOLDEN.check_destination(path, keep=[script, *data])

@@ -159,6 +159,8 @@ class Verification:
         seconds, difference = time.perf_counter() - start, verdict.difference
         is_same = not (difference or (spots and spots.mismatches))
         details = difference.lines() if difference else []
+        if golden.is_stopped:
+            details.append(f"the golden stops the script after step {golden.steps:,}")
         details += [f"partial golden: {cause}" for cause in golden.partial]
         details += [f"warning: {warning}" for warning in verdict.warnings]
         details += selection.lines(not difference) if selection else []
@@ -180,6 +182,7 @@ class Verification:
             "computed_by": sorted(verdict.backends),
             "seconds": round(seconds, 3),
             "difference": difference and difference.as_json(),
+            "stopped": golden.is_stopped,
             "partial": list(golden.partial),
             "warnings": [warning.as_json() for warning in verdict.warnings],
             "spot_check": spots and spots.as_json(),

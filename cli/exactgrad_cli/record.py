@@ -20,6 +20,7 @@ from exactgrad_cli.output import echo, loss_report, print_json, report_line
 @click.option("--golden", "path", required=True, metavar="FILE", help="The golden to write.")
 @click.option("--data", multiple=True, metavar="FILE", help="Also pin a file that SCRIPT reads.")
 @click.option("--torch", "is_torch", is_flag=True, help="SCRIPT is written in PyTorch.")
+@click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Stop SCRIPT after N steps.")
 @click.option(
     "--allow-partial", is_flag=True, help="Pin the run even if part of it escapes, and say so."
 )
@@ -32,6 +33,7 @@ def record(
     path: str,
     data: tuple[str, ...],
     is_torch: bool,
+    steps: int | None,
     allow_partial: bool,
     backend: str | None,
     order: str,
@@ -55,8 +57,11 @@ def record(
             is_torch=is_torch,
             order=order,
             allow_partial=allow_partial,
+            steps=steps,
         )
     report_line(f"pinned {counted(golden.steps, 'call')} of backward() in {path}")
+    if golden.is_stopped:
+        report_line(f"stopped the script after step {golden.steps:,}; so will verify")
     report_line(f"digest {golden.digest}")
     for gap in outcome.gaps:
         report_line(f"partial golden: {gap}")
@@ -68,6 +73,7 @@ def record(
             "steps": golden.steps,
             **loss_report(golden.entries[-1].loss),
             "digest": golden.digest,
+            "stopped": golden.is_stopped,
             "partial": list(golden.partial),
             "warnings": [warning.as_json() for warning in outcome.warnings],
         }

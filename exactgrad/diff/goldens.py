@@ -87,6 +87,7 @@ def compare_goldens(a: Golden, b: Golden) -> GoldenDiff:
         )
     for side, golden in zip(_SIDES, (a, b), strict=True):
         diff.notes += [f"{side} is partial: {cause}" for cause in golden.partial]
+        diff.notes += [f"{side} stops its script early"] if golden.is_stopped else []
     if not diff.difference and [change.what for change in diff.what_ran] == ["numerics_version"]:
         # A golden from before an upgrade, and the same run after it.
         diff.notes.append(_describe(diff.what_ran.pop()))

@@ -17,6 +17,7 @@ from exactgrad.backends.threads import get_num_threads
 from exactgrad.goldens.golden import KINDS, LOSS, NODE_DIGITS, STATE, Entry, Header, NodePin, Pin
 from exactgrad.goldens.runs import Computed, Named, Outcome, Run
 from exactgrad.observers import Label, Observer, current_module, observe
+from exactgrad.scripts.threads import Stop
 from exactgrad.tape import Node
 
 CHAIN_START = "0" * 64
@@ -100,7 +101,7 @@ class StepRecord(NamedTuple):
 OnRecord: TypeAlias = Callable[[StepRecord], bool]
 
 
-class _Stop(BaseException):
+class _Stop(Stop):
     """Unwinds a run, also through a script's `except Exception`."""
 
 

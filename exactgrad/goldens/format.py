@@ -73,8 +73,9 @@ def _golden(fields: Fields) -> Golden:
     partial = fields.take("partial", list, [])
     if not all(type(cause) is str for cause in partial):
         raise fields.damage("partial", "is not a list of strings")
+    is_stopped = fields.take("stopped", bool, False)
     fields.finish()
-    return Golden(header, stride, entries, nodes, tuple(ending), tuple(partial))
+    return Golden(header, stride, entries, nodes, tuple(ending), tuple(partial), is_stopped)
 
 
 def _value(fields: Fields) -> Value:
@@ -183,6 +184,7 @@ def golden_bytes(golden: Golden) -> bytes:
         **header_fields(golden.header),
         **({"partial": list(golden.partial)} if golden.partial else {}),
         "steps": golden.steps,
+        **({"stopped": True} if golden.is_stopped else {}),
         "stride": golden.stride,
         "results": [entry_fields(entry) for entry in golden.entries],
         **({"ending": list(map(_value_fields, golden.ending))} if golden.ending else {}),

@@ -114,6 +114,7 @@ class Golden:
     nodes: Sequence[NodePin]
     ending: Sequence[Value] = ()  # of a script, after its last step
     partial: Sequence[str] = ()  # the causes of the gaps that `--allow-partial` let pass
+    is_stopped: bool = False  # by `record --steps`, so the script may have gone on
 
     @property
     def steps(self) -> int:
@@ -128,7 +129,7 @@ class Golden:
         """The lowest that can hold it, so that older readers open all that they can."""
         pins = (pin for entry in self.entries if not entry.is_brief for pin in entry.pins)
         is_new = self.ending or self.partial or any(pin.dtype != FLOAT32.name for pin in pins)
-        return 2 if is_new else 1
+        return 2 if is_new or self.is_stopped else 1
 
 
 class Change(NamedTuple):

@@ -59,6 +59,7 @@ class Recorder:
         if (outcome := self.observer.outcome) is None:
             return golden
         causes = sorted(gap.cause for gap in outcome.gaps)
+        golden = replace(golden, is_stopped=outcome.is_stopped)
         return replace(golden, ending=tuple(outcome.ending), partial=tuple(causes))
 
     def _on_record(self, step_record: StepRecord) -> bool:

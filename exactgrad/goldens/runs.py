@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
     ending: Sequence[Value]
     gaps: Sequence[Note]
     warnings: Sequence[Note]
+    is_stopped: bool = False  # at the number of steps that was asked for
 
 
 OnStep: TypeAlias = Callable[[Computed], None]

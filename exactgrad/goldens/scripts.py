@@ -70,10 +70,12 @@ class Pinning:
         on_step: OnStep,
         version: int = SCRIPT_VERSION,
         allowed: Collection[str] | None = (),
+        steps: int | None = None,
     ) -> None:
-        """Gaps with the `allowed` causes may pass; with None, all may."""
+        """Gaps with the `allowed` causes may pass; with None, all may. It stops after `steps`."""
         self.watch = Watch(make_watcher(self._step), follows=version > 1)
         self._on_step, self._allowed = on_step, allowed
+        self._steps, self._most_steps = 0, steps
         self._are_losses_nan: set[bool] = set()
         self.stops_at_gaps = False
 
@@ -86,6 +88,8 @@ class Pinning:
             raise GapError(refused)
         if not watch.follows:
             return Outcome((), (), [*coverage.gaps, *coverage.warnings])
+        if self._steps == self._most_steps:
+            return Outcome((), coverage.gaps, coverage.warnings, is_stopped=True)
         return Outcome(watch.ending.values(), coverage.gaps, coverage.warnings)
 
     def refused_gaps(self) -> list[Note]:
@@ -96,12 +100,22 @@ class Pinning:
 
     def _step(self, computed: Computed) -> None:
         if self.stops_at_gaps and self.refused_gaps():
-            raise _GapFound
+            self.watch.stop(_GapFound())
         for kind, name, array in computed.tensors[:1]:
             if kind in (LOSS, OUTPUTS) and name == LOSS:
                 loss = to_host(array)
                 self._are_losses_nan.add(bool(np.isnan(BY_DTYPE[loss.dtype].values(loss)).all()))
-        self._on_step(computed)
+        self._steps += 1
+        try:
+            self._on_step(computed)
+        except Stop as stop:
+            self.watch.stop(stop)
+        if self._steps == self._most_steps:
+            self.watch.stop(_Enough())
+
+
+class _Enough(Stop):
+    """The script has taken the steps that were asked for."""
 
 
 class _GapFound(Stop):
@@ -113,14 +127,16 @@ def script_run(
     make_watcher: Callable[[OnStep], Watcher],
     version: int = SCRIPT_VERSION,
     allowed: Collection[str] | None = (),
+    steps: int | None = None,
 ) -> Run:
     """The `ChainObserver`s in force get its outcome, also if one of them stops it."""
 
     def run(on_step: OnStep) -> None:
-        pinning = Pinning(make_watcher, on_step, version, allowed)
+        pinning = Pinning(make_watcher, on_step, version, allowed, steps)
         pinning.stops_at_gaps, has_failed = True, False
         try:
-            script.run(pinning.watch)
+            with suppress(_Enough):
+                script.run(pinning.watch)
         except (Exception, KeyboardInterrupt):
             has_failed = True
             raise

@@ -14,6 +14,7 @@ from exactgrad.errors import ExactGradError
 from exactgrad.io.files import PathLike, read_bytes
 from exactgrad.random import manual_seed
 from exactgrad.scripts.processes import Exit
+from exactgrad.scripts.unwinding import tracer_restored
 from exactgrad.scripts.watch import Watch
 
 MAX_SCRIPT_BYTES = 64 << 20
@@ -44,17 +45,18 @@ class Script:
             chdir(self._workdir or os.curdir),
             _main_module(self.path) as names,
             _streams_lent(),
+            tracer_restored(),
             watch,
         ):
             try:
                 self._run_to_end(watch, names)
-            except KeyboardInterrupt:
-                if watch.threads.stop is None:
+            except (KeyboardInterrupt, ScriptError):  # as it may, once it has been stopped
+                if not (watch.threads.stop or watch.stopped):
                     raise
             finally:
                 watch.processes.stop()
-            if watch.threads.stop and not watch.exits:
-                raise watch.threads.stop
+            if (stop := watch.stopped or watch.threads.stop) and not watch.exits:
+                raise stop
             if code := watch.exits and watch.exits[0].code:
                 raise ScriptError(f"the script {self.name} exited with {code}")
             watch.threads.require_ended()

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from threading import Thread
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from exactgrad.backends.selection import current_backend, use_backend, use_numerics, use_order
 from exactgrad.scripts.coverage import Coverage
 from exactgrad.scripts.hooks import caller, is_within, wrapped
 from exactgrad.scripts.processes import Exit, Processes, exits_caught
-from exactgrad.scripts.threads import Threads
+from exactgrad.scripts.threads import Stop, Threads
+from exactgrad.scripts.unwinding import insist
 from exactgrad.scripts.values import Ending, RoundTrips
 
 OTHER_PROCESS = "backward() runs in another process, whose steps are not pinned"
@@ -54,6 +55,7 @@ class Watch:
         self.round_trips = RoundTrips(self.coverage)
         self.exits: list[Exit] = []
         self.is_running = False
+        self.stopped: Stop | None = None
         self._hooks = ExitStack()
         self._backend = current_backend()
 
@@ -78,6 +80,8 @@ class Watch:
 
     def step(self) -> bool:
         """Call as a `backward()` begins or ends. Tells whether it is one of this run's steps."""
+        if self.stopped:
+            insist(self.stopped)
         if not self.is_running:
             return False
         if self.coverage.is_child:
@@ -87,6 +91,11 @@ class Watch:
             self.threads.step()
             self.ending.restart()
         return True
+
+    def stop(self, stop: Stop) -> NoReturn:
+        """Ends the script from any thread. If it catches that, it gets no further than a step."""
+        self.stopped = stop
+        raise stop
 
     def strayed(self) -> None:
         """Call when a thread computes that the watch does not follow."""
