@@ -35,6 +35,9 @@ TOLERANCES = {"float32": 2e-5, "bfloat16": 2**-6, "float64": 1e-11}
 SAMPLES, MOST_ELEMENTS = 8, 10_000
 PAGE = Path(__file__).parents[2] / "docs" / "torch.md"
 _GENERATED = re.compile(r"(?<=<!-- operator samples -->\n).*?(?=<!-- end -->)", re.DOTALL)
+# Samples are made on the bridge, to be the same everywhere. These are huge, and plain PyTorch
+# draws them alike at every SIMD level, since their ranges are powers of two.
+_MADE_PLAINLY = {"grid_sampler_3d"}
 # Of equal elements these may pick any, and the gradient follows the pick.
 _FREE_TIES = {"topk", "kthvalue", "median", "nanmedian", "mode"}
 # These may give any vector the other sign. Their samples name results that do not depend on it.
@@ -51,7 +54,6 @@ class Result(NamedTuple):
     status: str  # right, unjudged, refused, wrong or crashed
     detail: str = ""
     digest: str = ""
-    plain_inputs: str = ""  # the samples' digest, if the bridge could not make them
     seconds: float = 0
 
 
@@ -82,12 +84,8 @@ def check(op, type_name, count=SAMPLES, with_oracle=True):
     dtype, digest, refusal = getattr(torch, type_name), hashlib.sha256(), None
     label, judged, is_random = (name_of(op), type_name), {}, False
     try:
-        try:
-            with exact():
-                samples, plain_inputs = _samples(op, dtype, count), ""
-        except NotCoveredError:
+        with nullcontext() if op.name in _MADE_PLAINLY else exact():
             samples = _samples(op, dtype, count)
-            plain_inputs = hashlib.sha256(_encoded(tree_leaves(samples))).hexdigest()[:16]
         for number, sample in enumerate(samples):
             draws = []
             try:
@@ -107,7 +105,7 @@ def check(op, type_name, count=SAMPLES, with_oracle=True):
     doubts = [f"no sample would show a wrong {part}" for part in judged if not judged[part]]
     doubt = "it draws random numbers" if is_random else "".join(doubts[:1])
     status = "right" if judged and not doubt else "unjudged"
-    return Result(*label, status, doubt, digest.hexdigest()[:16], plain_inputs)
+    return Result(*label, status, doubt, digest.hexdigest()[:16])
 
 
 def _samples(op, dtype, count):
