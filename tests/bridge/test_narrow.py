@@ -36,6 +36,7 @@ def same(ours, wanted):
 def calls():
     """For the check that no kernel goes untested."""
     test_grad_scaler_skips_and_scales_as_pytorchs_does(False)
+    torch._grouped_mm(normal(2, 4, 4), normal(2, 4, 4))
     for ends in ((W[0], W[1]), (W[0], 3), (3, W[0])):
         torch.linspace(*ends, 3)
 
