@@ -21,7 +21,7 @@ _TWO = Fraction(2)
 _HEADROOM = _TWO**32
 
 # Each with its other names.
-_NARROW_FORMATS: dict[str, tuple[Format, *tuple[str, ...]]] = {
+NARROW_FORMATS: dict[str, tuple[Format, *tuple[str, ...]]] = {
     "binary16": (BINARY16, "float16", "fp16", "half"),
     "bfloat16": (BFLOAT16, "bf16"),
     "tf32": (TF32, "tensorfloat32"),
@@ -58,13 +58,11 @@ def narrow_format(name: str) -> Format:
     if not isinstance(name, str):
         raise ArgumentTypeError(f"a format is a name such as 'bfloat16', not {name!r:.40}")
     key = "".join(filter(str.isalnum, name.lower()))
-    for own, (fmt, *aliases) in _NARROW_FORMATS.items():
+    for own, (fmt, *aliases) in NARROW_FORMATS.items():
         prefixes = ("", "fp8", "float8") if fmt.width == 8 else ("",)
         if key == own or key in (prefix + alias for prefix in prefixes for alias in aliases):
             return fmt
-    raise ArgumentError(
-        f"there is no format {name!r:.40}: choose from {', '.join(_NARROW_FORMATS)}"
-    )
+    raise ArgumentError(f"there is no format {name!r:.40}: choose from {', '.join(NARROW_FORMATS)}")
 
 
 def largest_finite(fmt: Format) -> Fraction:

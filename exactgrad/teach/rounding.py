@@ -10,14 +10,13 @@ from typing import Any
 
 from exactgrad import softfloat as sf
 from exactgrad.io.text import table
-from exactgrad.softfloat.formats import BINARY32, INFINITY
+from exactgrad.softfloat.formats import BINARY32, INFINITY, Format
 
 # The cosine of the smallest subnormal first differs from 1 in its 299th bit.
 _PRECISION = 640
 # Beyond 2**±this, a value is not held as a fraction: exp(1e38) would fill any memory.
 FAR = 4096
 _ALMOST_ONE = 1 - Fraction(1, 2**_PRECISION)
-_LARGEST_BINADE = 127
 CUT_DIGITS = 40
 
 _RATIONAL: dict[str, Callable[..., Fraction]] = {
@@ -73,12 +72,13 @@ class Exact:
         fraction = str(self.value) if is_short and not self.is_cut else None
         return {"decimal": self.digits(), "fraction": fraction}
 
-    def error_of(self, bits: int) -> Fraction | None:
-        """bits − this, in units of binary32's last place at this. None after an overflow."""
+    def error_of(self, bits: int, fmt: Format = BINARY32) -> Fraction | None:
+        """The binary32 `bits` − this, in ULP of the format at this. None after an overflow."""
         power = binade(abs(self.value)) if self.value else 0
-        if not is_finite(bits) or power > _LARGEST_BINADE:
+        last_place = max(power - fmt.fraction_bits, fmt.min_quantum)
+        top_field = (fmt.overflow - 1) >> fmt.fraction_bits
+        if not is_finite(bits) or last_place >= fmt.min_quantum + top_field:
             return None
-        last_place = max(power - BINARY32.fraction_bits, BINARY32.min_quantum)
         return (sf.to_fraction(bits) - self.value) / Fraction(2) ** last_place
 
 
