@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -27,8 +27,14 @@ _IN_ASCII = str.maketrans(
 @click.argument("words", nargs=-1, metavar="[OP [[NAME=]VALUE]...]")
 @click.option("--steps", is_flag=True, help="Show each rounding of the worked example.")
 @click.option("--html", "html_path", metavar="FILE", help="Write a page that needs no network.")
+@click.option("--serve", is_flag=True, help="Serve a page to play with, to this machine only.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="N", help="Of --serve; by default a free one."
+)
 @json_option
-def explain(words: tuple[str, ...], steps: bool, html_path: str | None) -> None:
+def explain(
+    words: tuple[str, ...], steps: bool, html_path: str | None, serve: bool, port: int | None
+) -> None:
     """Derive the gradient of the operation OP, and work an example. Without OP, list the lessons.
 
     VALUEs replace the example's operands in order. Name a setting, or g, the output's gradient.
@@ -37,6 +43,7 @@ def explain(words: tuple[str, ...], steps: bool, html_path: str | None) -> None:
       exactgrad explain relu -1 0 2.5
       exactgrad explain matvec "[[1,2],[3,4]]" -1,0.5 g=1,0
       exactgrad explain cross_entropy 2,1,0.1 ids=2 --steps
+      exactgrad explain --serve
     """
     from exactgrad.teach.lessons import LESSONS, lesson_named
     from exactgrad.teach.lessons.arguments import with_arguments
@@ -45,11 +52,18 @@ def explain(words: tuple[str, ...], steps: bool, html_path: str | None) -> None:
     for word in words:
         if word.startswith("--"):
             raise click.NoSuchOption(word[:40])
-    if steps and not words:
+    if port is not None and not serve:
+        raise click.UsageError("--port needs --serve")
+    if serve and html_path is not None:
+        raise click.UsageError("choose --serve or --html")
+    if steps and not (words or serve):
         raise click.UsageError("--steps needs an operation, as in: exactgrad explain add --steps")
     lessons = list(LESSONS.values())
     if words:
         lessons = [with_arguments(lesson_named(words[0]), words[1:])]
+    if serve:
+        _serve(port or 0, lessons[0] if words else None)
+        return
     report: dict[str, object] = {}
     if html_path is not None:
         from exactgrad.io.html import PAGE
@@ -67,6 +81,16 @@ def explain(words: tuple[str, ...], steps: bool, html_path: str | None) -> None:
     if html_path is not None:
         report_line(f"Wrote {html_path}")
     print_json(report)
+
+
+def _serve(port: int, lesson: Lesson | None) -> None:
+    from exactgrad.teach.pictures.playground import sheet_of
+    from exactgrad.teach.pictures.server import PageServer
+
+    with PageServer(port, lesson and sheet_of(lesson)) as server, suppress(KeyboardInterrupt):
+        report_line(f"Open {server.url} in a browser. Ctrl-C stops the server.")
+        print_json({"url": server.url})
+        server.serve_forever()
 
 
 def _explain_lesson(lesson: Lesson, steps: bool, is_shown: bool) -> dict[str, object]:

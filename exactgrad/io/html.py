@@ -9,9 +9,12 @@ from exactgrad.io.files import Output
 PAGE = Output("page of exactgrad's", rb"<!DOCTYPE html>.*default-src 'none'; style-src 'sha256-")
 
 
-def html_page(title: str, body: str, style: str, script: str = "") -> str:
+def html_page(
+    title: str, body: str, style: str, script: str = "", *, has_form: bool = False
+) -> str:
     """`title` is plain text; `body` is markup, in which the caller has escaped users' text."""
-    policy = f"default-src 'none'; style-src {_hash(style)}; base-uri 'none'; form-action 'none'"
+    policy = f"default-src 'none'; style-src {_hash(style)}; base-uri 'none'; form-action "
+    policy += "'self'" if has_form else "'none'"
     if script:
         policy += f"; script-src {_hash(script)}"
         body += f"\n<script>{script}</script>"

@@ -26,6 +26,8 @@ _Term: TypeAlias = Callable[[Mapping[str, Tensor]], Any]
 
 _UNARY = "abs sqrt exp log sin cos tanh erf relu sigmoid silu gelu softmax rmsnorm layernorm"
 _BINARY = "pow maximum minimum matmul mse soft_cross_entropy cross_entropy"
+_UNARY += " rope fnet transpose"
+_BINARY += " add sub mul div matvec matmul_nt ssm"
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -60,6 +62,7 @@ FUNCTIONS: dict[tuple[str, int], Callable[..., Tensor]] = {
     **{(name, 2): getattr(ops, name) for name in _BINARY.split()},
     ("max", 2): ops.maximum,
     ("min", 2): ops.minimum,
+    ("attention", 3): ops.attention,
     ("fma", 3): _fma,
 }
 

@@ -35,6 +35,7 @@ _POWERS = {"sqrt": Fraction(1, 2), "rsqrt": Fraction(-1, 2)}
 ROUNDED_OPERATIONS = frozenset([*_RATIONAL, *_RATIONAL_AT, *_POWERS, "pow"])
 
 SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+HEADINGS = ("operation", "exact", "rounded", "bits", "error (ULP)")
 _TABLE_DIGITS, _SHOWN_TERMS = 12, 4
 
 
@@ -233,8 +234,7 @@ def describe_error(error: Fraction) -> str:
 
 def _table(made: Roundings) -> Iterator[str]:
     """A table, with a heading for each tape operation."""
-    rows = [("  operation", "exact", "rounded", "bits", "error (ULP)"), *map(_row, made)]
-    head, *lines = table(rows)
+    head, *lines = (f"  {line}" for line in table([HEADINGS, *map(table_row, made)]))
     yield head if made else "  nothing was rounded"
     earlier = None
     for rounding, line in zip(made, lines, strict=True):
@@ -246,10 +246,10 @@ def _table(made: Roundings) -> Iterator[str]:
         yield f"cut short: more roundings followed these {len(made):,}"
 
 
-def _row(rounding: Rounding) -> tuple[str, ...]:
+def table_row(rounding: Rounding) -> tuple[str, ...]:
     exact, error = rounding.exact, rounding.error
     return (
-        f"  {rounding.expression}",
+        rounding.expression,
         "-" if exact is None else exact.digits(_TABLE_DIGITS),
         digits_of(rounding.bits, _TABLE_DIGITS),
         f"{rounding.bits:08X}",

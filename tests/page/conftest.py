@@ -43,7 +43,7 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def visit(browser):
-    """Opens a file. The test fails if the page logs an error, as a breach of its policy does."""
+    """Opens a file or URL. The test fails if the page logs an error, such as a policy's breach."""
 
     def visit(path, *, phone=False, scheme="light", scripts=True):
         width, height = (360, 740) if phone else (1366, 768)
@@ -53,7 +53,7 @@ def visit(browser):
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
         browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
         browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": not scripts})
-        browser.get(path.as_uri())
+        browser.get(path if isinstance(path, str) else path.as_uri())
         return browser
 
     yield visit

@@ -47,7 +47,8 @@ def test_the_arrows_step_forward_and_back_and_stop_at_the_ends(visit, course):
     press(page, Keys.RIGHT * 20, Keys.LEFT * 2)
     assert "relu passes the gradient of h back to z" in one(page, "[role=status]").text
     assert texts(page, ".across .current .name") == ["h"]
-    assert one(page, ".identity math").get_attribute("alttext").startswith("dx")
+    assert one(page, ".identity math").get_attribute("alttext") == "dz = dh if z > 0, else 0"
+    assert texts(page, ".identity mi") == ["dz", "dh", "z"]
     assert sum(map(bool, texts(page, ".across .gradient"))) < 10
 
 
@@ -101,6 +102,38 @@ def test_a_phone_needs_no_sideways_scrolling_and_no_small_fingers(visit, course)
             .flatMap((e) => [e.offsetWidth, e.offsetHeight])"""
     )
     assert min(sides) >= 44
+
+
+def test_on_a_phone_the_panel_covers_no_formula_and_stays_by_its_number(visit, course):
+    page = visit(course, phone=True)
+    for _ in range(int(one(page, "#position").get_attribute("max"))):
+        press(page, Keys.RIGHT)
+        overlaps = page.execute_script(
+            """const panel = document.getElementById("bits"), overlaps = [];
+            for (const y of [0, 150, 300, 450]) {
+                scrollTo(0, y);
+                const a = panel.getBoundingClientRect();
+                for (const card of document.querySelectorAll(".card")) {
+                    const b = card.getBoundingClientRect();
+                    if (a.top < b.bottom && b.top < a.bottom) overlaps.push(card.textContent);
+                }
+            }
+            return overlaps;"""
+        )
+        assert overlaps == []
+        assert one(page, ".card:has(+ #bits) [aria-pressed=true]").is_displayed()
+
+
+def test_a_derivation_is_typeset_on_the_page_and_in_a_notebook(visit, course, tmp_path):
+    cell = tmp_path / "cell.html"
+    cell.write_text(f"<meta charset=utf-8>{eg.teach.explain('softmax')._repr_html_()}", "utf-8")
+    for path, lesson in ((course, "#lesson-softmax"), (cell, "body")):
+        page = visit(path, phone=path is course)
+        numbers = texts(page, f"{lesson} .line > :first-child")
+        assert [number.strip() for number in numbers] == [f"({n})" for n in range(1, 6)]
+        above, below = page.find_elements("css selector", f"{lesson} .line mfrac > mrow")[:2]
+        assert above.get_attribute("textContent") == "∂s"
+        assert above.rect["y"] + above.rect["height"] <= below.rect["y"] + 1
 
 
 def luminance(colour):

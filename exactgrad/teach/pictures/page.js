@@ -5,6 +5,8 @@ const byId = (id) => document.getElementById(id);
 const { entries, steps } = JSON.parse(byId("tape-data").textContent);
 const START = { kind: "start", entry: null, text: "Only the inputs are known.", totals: [] };
 const PHASES = { start: "Start", forward: "Forward", seed: "Backward", backward: "Backward" };
+const bitsPanel = byId("bits");
+const phone = matchMedia("not (min-width: 50rem)");
 let position = 0;
 
 function make(tag, className, ...children) {
@@ -45,7 +47,9 @@ function showBits(button, title, decimal, hex) {
   const meaning = exponent === 255
     ? [`${title} is ${decimal}`]
     : [`${title} is exactly `, make("code", "", sign + exact)];
-  byId("bits").replaceChildren(
+  // A phone has no room for a panel that floats, so it goes under the number's own card.
+  (phone.matches ? button.closest(".card") : byId("cards")).after(bitsPanel);
+  bitsPanel.replaceChildren(
     make("div", "fields", field("sign", 0, 1), field("exponent", 1, 9), field("fraction", 9, 32)),
     make("p", "", ...meaning),
   );
@@ -79,18 +83,40 @@ function card(index, step, { gradients }) {
   return make("div", "card", heading, make("div", "grids", ...grids));
 }
 
-// The formulas that the step applies, copied from its lesson.
+function renamed(formula, names) {
+  const copy = formula.cloneNode(true);
+  const own = (name) => names.get(name) ?? name;
+  for (const symbol of copy.querySelectorAll("mi")) {
+    if (names.has(symbol.textContent)) symbol.setAttribute("mathvariant", "normal");
+    symbol.textContent = own(symbol.textContent);
+  }
+  copy.setAttribute("alttext", copy.getAttribute("alttext").replace(/[A-Za-z]+/g, own));
+  return copy;
+}
+
+// The formulas that the step applies: those of its lesson, in the graph's names.
 function identity(step) {
   const label = step.kind === "forward" ? "Forward" : "Gradient";
+  const names = new Map(step.names);
   const formulas = [];
   let section = "";
   for (const part of byId(`lesson-${step.lesson}`)?.children ?? []) {
     if (part.matches(".label")) section = part.textContent;
-    if (part.matches("math") && section === label) formulas.push(part.cloneNode(true));
+    if (part.matches("math") && section === label) formulas.push(renamed(part, names));
   }
-  const hint = label === "Forward" ? "" : `g is the gradient of ${entries[step.entry]?.name}`;
+  const hint = label === "Forward" ? "" : `${names.get("g")} is the gradient of ${entries[step.entry]?.name}`;
   const heading = make("p", "", make("b", "", step.lesson), " ", make("small", "", hint));
   return formulas.length ? [make("div", "card identity", heading, ...formulas)] : [];
+}
+
+// The step's rows in the table of every rounding, if the page has one.
+function roundings() {
+  const rows = byId("roundings")?.querySelector(`[data-step="${position}"]`);
+  if (!rows) return [];
+  const parts = [byId("roundings").querySelector("thead"), rows].map((part) => part.cloneNode(true));
+  const table = make("div", "wide", make("table", "", ...parts));
+  table.tabIndex = 0;
+  return [make("div", "card rounded", table)];
 }
 
 // The tensors of a step, in the direction in which it works.
@@ -143,8 +169,8 @@ function go(wanted) {
   byId("lesson").href = `#lesson-${step.lesson}`;
   byId("lesson").textContent = `Lesson: ${step.lesson}`;
   const cards = [...new Set(involved(step))].map((index) => card(index, step, state));
-  byId("cards").replaceChildren(...identity(step), ...cards);
-  byId("bits").replaceChildren();
+  byId("cards").replaceChildren(...identity(step), ...cards, ...roundings());
+  bitsPanel.replaceChildren();
   const first = byId("cards").querySelector(".new button") ?? byId("cards").querySelector("button");
   first?.click();
   if (hadFocus) first?.focus({ preventScroll: true });
@@ -153,7 +179,7 @@ function go(wanted) {
 
 document.addEventListener("keydown", (event) => {
   if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  if (event.target.closest("details, .course")) return;
+  if (event.target.closest("details, .course, form, .wide")) return;
   const moves = { ArrowLeft: position - 1, ArrowRight: position + 1 };
   if (byId("tape").contains(event.target)) Object.assign(moves, { Home: 0, End: steps.length });
   if (!(event.key in moves)) return;

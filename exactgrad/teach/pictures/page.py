@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import json
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 from importlib.resources import files
+from itertools import groupby
 from typing import Any
 
 from exactgrad import softfloat as sf
@@ -13,9 +15,11 @@ from exactgrad.io.files import PathLike, check_writable, write_atomically
 from exactgrad.io.html import html_page
 from exactgrad.observers import observe
 from exactgrad.ops import matvec, mse, relu, tensor
-from exactgrad.teach.lessons import Lesson, lesson_html
+from exactgrad.teach.lessons import LESSONS, Lesson, lesson_html
+from exactgrad.teach.lessons.notation import nodes
 from exactgrad.teach.pictures.recording import Entry, Recording, Sample, Step, shape_text
 from exactgrad.teach.pictures.views import glance, html_table, svg_graph
+from exactgrad.teach.rounding import HEADINGS, Roundings, table_row
 
 _CONTROLS = """<div class="controls scripted">
 <button id="back" type="button">← Back</button>
@@ -40,22 +44,58 @@ def write_page(path: PathLike, lessons: Iterable[Lesson] | Mapping[str, Lesson])
     """The lessons, after the tape of a small MLP."""
     check_writable(path)
     chosen = list(lessons.values() if isinstance(lessons, Mapping) else lessons)
-    page = page_html("Backpropagation, bit by bit", _ABOUT, _mlp_recording(), chosen)
-    write_atomically(path, page.encode())
+    write_atomically(path, course_html(chosen).encode())
 
 
-def page_html(title: str, about: str, recording: Recording, lessons: list[Lesson]) -> str:
+def course_html(lessons: list[Lesson]) -> str:
+    return page_html("Backpropagation, bit by bit", _ABOUT, _mlp_recording(), lessons)
+
+
+def lessons_of(recording: Recording) -> list[Lesson]:
+    used = {entry.op for entry in recording.entries}
+    return [lesson for name, lesson in LESSONS.items() if name in used]
+
+
+def page_html(
+    title: str,
+    about: str,
+    recording: Recording | None,
+    lessons: list[Lesson],
+    form: str = "",
+    made: Roundings | None = None,
+) -> str:
+    """`form` is markup that stands above the tape; `made` has the roundings of the whole tape."""
     assets = files("exactgrad.teach.pictures")
     style, script = ((assets / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    tape = ""
+    if recording is not None:
+        stepper = _stepper_html(recording, {lesson.name: lesson for lesson in lessons})
+        rounded = "" if made is None else _roundings_html(made)
+        tape = (
+            f'<section id="tape" aria-label="The tape" tabindex="-1">{stepper}{rounded}</section>'
+        )
     body = f"""<header><h1>{escape(title)}</h1>{'<a href="#lessons">Lessons</a>' if lessons else ""}
 <p>{escape(about)}</p></header>
-<main>
-<section id="tape" aria-label="The tape" tabindex="-1">
-{_stepper_html(recording, {lesson.name for lesson in lessons})}
-</section>
+<main>{form}
+{tape}
 {_lessons_html(lessons) if lessons else ""}
 </main>"""
-    return html_page(title, body, style, script)
+    return html_page(title, body, style, tape and script, has_form=bool(form))
+
+
+def _roundings_html(made: Roundings) -> str:
+    """A body for each step, which page.js also shows beside that step."""
+    parts = ["<thead><tr>", *(f"<th>{heading}</th>" for heading in HEADINGS), "</tr></thead>"]
+    for (run, op, phase), members in groupby(made, lambda r: (r.run, r.op, r.phase)):
+        parts.append(f'<tbody data-step="{run}"><tr><th colspan="5">{op}, {phase}</th></tr>')
+        for cells in map(table_row, members):
+            parts += ["<tr>", *(f"<td>{escape(cell)}</td>" for cell in cells), "</tr>"]
+        parts.append("</tbody>")
+    note = f"<p>Only the first {len(made):,} roundings are shown.</p>" if made.is_cut else ""
+    return (
+        f'{note}<details id="roundings"><summary>Every rounding</summary>'
+        f'<div class="wide" tabindex="0"><table>{"".join(parts)}</table></div></details>'
+    )
 
 
 def _lessons_html(lessons: list[Lesson]) -> str:
@@ -84,8 +124,8 @@ def _article(lesson: Lesson) -> str:
     )
 
 
-def _stepper_html(recording: Recording, lessons: Container[str]) -> str:
-    """The markup, and the data for page.js. `lessons` has the names that a step may link to."""
+def _stepper_html(recording: Recording, lessons: Mapping[str, Lesson]) -> str:
+    """The markup, and the data for page.js. `lessons` has those that a step may link to."""
     graphs = "".join(svg_graph(recording.entries, across=across) for across in (True, False))
     data = {
         "entries": [_entry(entry) for entry in recording.entries],
@@ -118,16 +158,28 @@ def _entry(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _step(step: Step, lessons: Container[str]) -> dict[str, Any]:
+def _step(step: Step, lessons: Mapping[str, Lesson]) -> dict[str, Any]:
     entry = step.entry
-    has_lesson = entry and step.kind != "seed" and entry.op in lessons
+    lesson = lessons.get(entry.op) if entry and step.kind != "seed" else None
     return {
         "kind": step.kind,
         "entry": entry and entry.index,
         "text": _sentence(step),
-        "lesson": entry.op if entry and has_lesson else None,
+        "lesson": lesson and lesson.name,
+        "names": list(_names(lesson, entry).items()) if lesson and entry else [],
         "totals": [[target.index, _sample(total)] for target, total in step.totals.items()],
     }
+
+
+def _names(lesson: Lesson, entry: Entry) -> dict[str, str]:
+    """The graph's name for each of the lesson's. One that the graph has taken gets a prime."""
+    tensors = {"y": entry.name}
+    if len(lesson.operands) == len(entry.operands):
+        tensors |= {name: x.name for name, x in zip(lesson.operands, entry.operands, strict=True)}
+    names = tensors | {f"d{name}": f"d{own}" for name, own in tensors.items()}
+    names["g"] = names.pop("dy")
+    used = {node.id for node in nodes(lesson.equations) if isinstance(node, ast.Name)}
+    return {name: f"{name}′" for name in sorted(used & set(names.values()))} | names
 
 
 def _sentence(step: Step) -> str:

@@ -65,11 +65,8 @@ class Tape:
 
     def save_html(self, path: PathLike, title: str = "A tape, step by step") -> None:
         """Write a page that steps through this tape, with the lessons of its operations."""
-        from exactgrad.teach.lessons import LESSONS
-        from exactgrad.teach.pictures.page import page_html
+        from exactgrad.teach.pictures.page import lessons_of, page_html
 
-        used = {entry.op for entry in self._recording.entries}
-        lessons = [lesson for name, lesson in LESSONS.items() if name in used]
         about = "Each operation forward, then each rule backward, with values, gradients and bits."
-        page = page_html(str(title), about, self._recording, lessons)
+        page = page_html(str(title), about, self._recording, lessons_of(self._recording))
         write_atomically(path, page.encode(errors="backslashreplace"))
