@@ -1,7 +1,10 @@
 """The README and the manual: examples run as printed, links resolve, and no name is left out."""
 
+import importlib
 import re
 import shlex
+import subprocess
+import sys
 import textwrap
 import tomllib
 from pathlib import Path
@@ -37,6 +40,7 @@ def run_examples(page):
     for block in _BLOCK.finditer(text):
         if named := re.match(r"# (\w+\.py)\n", block[1]):
             Path(named[1]).write_text(block[1], encoding="utf-8")
+            importlib.invalidate_caches()
         lines_above = "\n" * text.count("\n", 0, block.start(1))  # for tracebacks
         exec(compile(lines_above + textwrap.dedent(block[1]), str(page), "exec"), namespace)
 
@@ -45,6 +49,7 @@ def run_examples(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_commands_print_what_is_shown(page, numerics, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     threads = eg.get_num_threads()
     try:
         with eg.use_numerics(numerics):
@@ -52,6 +57,15 @@ def test_examples_run_and_commands_print_what_is_shown(page, numerics, tmp_path,
             check_commands(page)
     finally:
         eg.set_num_threads(threads)
+
+
+def test_the_lab_runs_as_a_student_saves_it(tmp_path):
+    """Its files are only saved, so the other blocks must import what they use."""
+    for block in _BLOCK.findall((ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")):
+        named = re.match(r"# (\w+\.py)\n", block)
+        with (tmp_path / (named[1] if named else "lab.py")).open("a", encoding="utf-8") as file:
+            file.write(block)
+    subprocess.run([sys.executable, "lab.py"], cwd=tmp_path, check=True)
 
 
 def test_a_broken_example_fails_at_its_line(tmp_path):

@@ -10,10 +10,12 @@ from exactgrad.teach.lessons.example import worked_example
 from exactgrad.teach.lessons.views import lesson_lines
 
 # A notebook has no style sheet of ours.
-_STYLE = """.exactgrad-lesson math { padding: 0.3em 0; font-size: 1.15em }
+_STYLE = """.exactgrad-lesson math { padding: 0.3em 0; font-size: 1.15em; font-family:
+"Latin Modern Math", "STIX Two Math", "Cambria Math", "DejaVu Math TeX Gyre", math }
 .exactgrad-lesson .line { display: flex; align-items: baseline; margin: 0.2em 1em }
 .exactgrad-lesson .example { display: flex; flex-wrap: wrap; align-items: start; gap: 1.5em }
-.exactgrad-lesson table { margin: 0 }"""
+.exactgrad-lesson table { margin: 0 }
+.exactgrad-lesson :is(th, td) { padding: 0.1em 0.5em }"""
 
 
 class Explanation:

@@ -160,7 +160,7 @@ def parse_input(text: str, random: Random, positive: bool = False) -> Tensor:
     try:
         values = json.loads("[" + re.sub(r'(["\]])\s+(["\[])', r"\1,\2", quoted) + "]")
         return tensor(values[0] if len(values) < 2 else values)
-    except (ValueError, IndexError, RecursionError):
+    except (ValueError, IndexError, RuntimeError):  # the last for lists nested too deeply
         raise ArgumentError(
             f"{text!r:.40} is not a number, a list such as [[1,2],[3,4]] or a shape such as 2x3"
         ) from None

@@ -19,6 +19,7 @@ from exactgrad.backends.precise.arrays import Journal, Reals
 from exactgrad.backends.precise.reals import PRECISION, TWO, Real, from_number, mp
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, ShapeError
+from exactgrad.io.text import counted
 from exactgrad.ops import from_bits
 from exactgrad.shapes import ShapeLike, checked_shape, whole_number
 from exactgrad.tape import gradients_of
@@ -139,7 +140,8 @@ class Comparison:
             f"the bits differ at {self.different:,} of {self.trials:,} random inputs ({share})"
         )
         if self.max_ulp is not None:
-            lines[-1] += f", typically by {self.median_ulp:,} ULP and at most by {self.max_ulp:,}"
+            typical = counted(self.median_ulp or 0, "step")
+            lines[-1] += f", typically by {typical} and at most by {self.max_ulp:,}"
         if self.edge_cases:
             counts = f"{self.different_edge_cases:,} of {self.edge_cases:,}"
             lines.append(f"and at {counts} edge cases, such as zeros, infinities and huge numbers")

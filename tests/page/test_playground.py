@@ -54,6 +54,8 @@ def test_typed_numbers_give_their_tape_and_roundings(visit, url, phone):
     one(page, "#next").send_keys(Keys.END)
     assert texts(page, ".new button span") == ["21.0", str(np.float32(7) * np.float32(0.1))]
     assert "mul, backward" in one(page, ".rounded").text
+    compute(page, inputs="u = 2\nv = 5")  # new numbers stay at the same step
+    assert texts(page, ".new button span") == ["5.0", "2.0"]
     assert page.execute_script("return document.documentElement.scrollWidth <= innerWidth")
 
 

@@ -1,5 +1,6 @@
 """A lesson for the terminal, for the page and for programs."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -88,13 +89,22 @@ def _shapes(lesson: Lesson, example: Example) -> tuple[list[tuple[str, str]], st
     def sizes(x: Tensor) -> str:
         return " × ".join(map(str, x.shape)) or "scalar"
 
+    def indexed(name: str, x: Tensor) -> str:
+        uses = (at for known, at in elements(lesson.equations) if known == name)
+        plain = ([i.id for i in at if isinstance(i, ast.Name)] for at in uses)
+        indices = next((names for names in plain if len(names) == x.ndim), None)
+        return f"{sizes(x)}  over {', '.join(indices)}" if indices else sizes(x)
+
     def axes(x: Tensor) -> str:
         return f"({sizes(x)})" if len(x.shape) > 1 else str(x.numel())
 
     y, operands = example.results["y"], {name: example.inputs[name] for name in lesson.operands}
-    rows = [(f"{name}, d{name}", sizes(x)) for name, x in operands.items()] + [("y, g", sizes(y))]
+    rows = [(f"{name}, d{name}", indexed(name, x)) for name, x in operands.items()]
+    rows.append(("y, g", indexed("y", y)))
     rows += [(f"∂y/∂{name}", f"{axes(y)} × {axes(x)}") for name, x in operands.items()]
-    remark = "A Jacobian has a row for each output and a column for each input."
+    remark = (
+        "These are the example's. A Jacobian has a row for each output and a column for each input."
+    )
     if not any(elements(lesson.equations)):
         remark += (
             " This operation works element by element, so without broadcasting its Jacobian is"

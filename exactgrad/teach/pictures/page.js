@@ -195,4 +195,9 @@ byId("next").addEventListener("click", () => go(position + 1));
 byId("position").addEventListener("input", (event) => go(Number(event.target.value)));
 byId("position").max = steps.length;
 document.body.classList.add("has-script");
-go(0);
+// New numbers for the same expression are shown at the same step.
+document.forms[0]?.addEventListener("submit", ({ target }) => {
+  const { value, defaultValue } = target.elements.expression;
+  target.action = value === defaultValue ? `/#step-${position}` : "/";
+});
+go(Number(location.hash.match(/^#step-(\d+)$/)?.[1] ?? 0));

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from random import Random
 from typing import NamedTuple
+from unicodedata import normalize
 from urllib.parse import urlencode
 
 import numpy as np
@@ -24,6 +25,7 @@ from exactgrad.teach.rounding_log import roundings
 from exactgrad.tensors import Tensor
 
 MAX_ELEMENTS = 256
+MAX_AXES = 8
 MAX_OPERATIONS = 100
 MAX_ROUNDINGS = 2000
 _TITLE = "Backpropagation, bit by bit"
@@ -40,7 +42,7 @@ class Sheet(NamedTuple):
 EXAMPLES = {
     "A perceptron": Sheet(
         "w = [[0.5, 0.25], [-1, 0.1]]\nx = [1, 2]\nb = [0.1, 0.2]\nt = [1, 0]",
-        "z = matvec(w, x) + b\nh = relu(z)\nloss = mse(h, t)",
+        "u = matvec(w, x)\nz = u + b\nh = relu(z)\nloss = mse(h, t)",
     ),
     "Cancellation": Sheet("a = 1e8\nb = 1", "y = (a + b) - a"),
     "A saturated sigmoid": Sheet("x = [0, 10, 20]", "y = sigmoid(x)"),
@@ -140,6 +142,9 @@ def _run(sheet: Sheet) -> tuple[Recording, Roundings]:
                     recording.name(**{} if is_alias else {name: y})
             if y.requires_grad:
                 y.backward(_output_gradient(g, y))
+    for entry in recording.entries:  # u4 reads better in a formula than %4
+        name = f"{'u' if entry.operands else 'c'}{entry.index}"
+        entry.given_name = entry.given_name or ("" if name in values else name)
     return recording, made
 
 
@@ -152,6 +157,8 @@ def _inputs(text: str) -> dict[str, Tensor]:
             raise ArgumentError(f"the input {name:.40} is given twice")
         x = parse_input(value, random)
         _check_size(name[:40], x.numel())
+        if x.ndim > MAX_AXES:
+            raise ShapeError(f"{name:.40} has {x.ndim} axes: this page takes up to {MAX_AXES}")
         values[name] = Tensor(x.numpy(), requires_grad=True)
     return values
 
@@ -172,8 +179,9 @@ def _lines(what: str, text: str) -> Iterator[tuple[str, str]]:
         line = f"{line} {part or ''}".strip()
         is_open = sum(map(line.count, "[(")) > sum(map(line.count, "])"))
         if line and (part is None or not is_open):
-            name, equals, rest = (piece.strip() for piece in line.partition("="))
-            if name == "pi" and equals:
+            named = re.fullmatch(r"([^\W\d]\w*)\s*=(?!=)\s*(.*)", line)
+            if named and named[1] == "pi":
                 raise ArgumentError("pi is the constant 3.14159…: choose another name")
-            yield (name, rest) if equals and name.isidentifier() else ("", line)
+            # Python's parser normalises the names in an expression.
+            yield (normalize("NFKC", named[1]), named[2]) if named else ("", line)
             line = ""
