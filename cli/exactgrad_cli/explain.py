@@ -87,7 +87,8 @@ def _serve(port: int, lesson: Lesson | None) -> None:
     from exactgrad.teach.pictures.playground import sheet_of
     from exactgrad.teach.pictures.server import PageServer
 
-    with PageServer(port, lesson and sheet_of(lesson)) as server, suppress(KeyboardInterrupt):
+    start = sheet_of(lesson) if lesson else None
+    with PageServer(port, start) as server, suppress(KeyboardInterrupt):
         report_line(f"Open {server.url} in a browser. Ctrl-C stops the server.")
         print_json({"url": server.url})
         server.serve_forever()

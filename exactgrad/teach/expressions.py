@@ -24,10 +24,10 @@ MAX_CHARACTERS = 2000
 _MAX_DEPTH = 200
 _Term: TypeAlias = Callable[[Mapping[str, Tensor]], Any]
 
-_UNARY = "abs sqrt exp log sin cos tanh erf relu sigmoid silu gelu softmax rmsnorm layernorm"
-_BINARY = "pow maximum minimum matmul mse soft_cross_entropy cross_entropy"
-_UNARY += " rope fnet transpose"
-_BINARY += " add sub mul div matvec matmul_nt ssm"
+_UNARY = """abs neg sqrt exp expm1 log log1p sin cos tanh erf relu sigmoid softplus silu gelu
+softmax log_softmax rmsnorm layernorm rope fnet transpose sum mean max min var std norm"""
+_BINARY = """add sub mul div pow maximum minimum dot outer matmul matmul_nt matvec ssm mse
+soft_cross_entropy cross_entropy binary_cross_entropy binary_cross_entropy_with_logits"""
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -58,8 +58,9 @@ def _fma(be: Backend, a: Array, b: Array, c: Array) -> Result:
 
 # By name and number of arguments.
 FUNCTIONS: dict[tuple[str, int], Callable[..., Tensor]] = {
-    **{(name, 1): getattr(ops, name) for name in [*_UNARY.split(), "sum", "mean", "max"]},
+    **{(name, 1): getattr(ops, name) for name in _UNARY.split()},
     **{(name, 2): getattr(ops, name) for name in _BINARY.split()},
+    ("logsumexp", 1): lambda x: ops.logsumexp(x, -1),
     ("max", 2): ops.maximum,
     ("min", 2): ops.minimum,
     ("attention", 3): ops.attention,

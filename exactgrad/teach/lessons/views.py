@@ -24,6 +24,7 @@ from exactgrad.teach.lessons.notation import (
 from exactgrad.tensors import Tensor
 
 WIDTH = 80
+_SHAPES = "Shapes, in the example"
 
 
 class _Table(NamedTuple):
@@ -51,7 +52,7 @@ def lesson_lines(lesson: Lesson, example: Example) -> Iterator[str]:
     for heading, formulas in _formulas(lesson).items():
         yield from ("", heading, *(f"  {as_text(formula)}" for formula in formulas))
     shapes, remark = _shapes(lesson, example)
-    yield from ("", "Shapes", *(f"  {row}" for row in table(shapes)), *_wrapped(remark, "  "), "")
+    yield from ("", _SHAPES, *(f"  {row}" for row in table(shapes)), *_wrapped(remark, "  "), "")
     for heading, passages in lesson.sections.items():
         yield heading
         for text, lines in passages:
@@ -102,9 +103,7 @@ def _shapes(lesson: Lesson, example: Example) -> tuple[list[tuple[str, str]], st
     rows = [(f"{name}, d{name}", indexed(name, x)) for name, x in operands.items()]
     rows.append(("y, g", indexed("y", y)))
     rows += [(f"∂y/∂{name}", f"{axes(y)} × {axes(x)}") for name, x in operands.items()]
-    remark = (
-        "These are the example's. A Jacobian has a row for each output and a column for each input."
-    )
+    remark = "A Jacobian has a row for each output and a column for each input."
     if not any(elements(lesson.equations)):
         remark += (
             " This operation works element by element, so without broadcasting its Jacobian is"
@@ -120,7 +119,7 @@ def lesson_html(lesson: Lesson) -> str:
         parts += [_label(heading), *map(as_mathml, formulas)]
     shapes, remark = _shapes(lesson, example)
     body = "".join(f"<tr><th>{names}</th><td>{sizes}</td></tr>" for names, sizes in shapes)
-    parts += [_label("Shapes"), f'<table class="shapes">{body}</table>', _prose(remark)]
+    parts += [_label(_SHAPES), f'<table class="shapes">{body}</table>', _prose(remark)]
     for heading, passages in lesson.sections.items():
         parts.append(_label(heading))
         for text, lines in passages:

@@ -174,8 +174,8 @@ def _step(step: Step, lessons: Mapping[str, Lesson]) -> dict[str, Any]:
 def _names(lesson: Lesson, entry: Entry) -> dict[str, str]:
     """The graph's name for each of the lesson's. One that the graph has taken gets a prime."""
     tensors = {"y": entry.name}
-    if len(lesson.operands) == len(entry.operands):
-        tensors |= {name: x.name for name, x in zip(lesson.operands, entry.operands, strict=True)}
+    if len(lesson.operands) <= len(entry.operands):  # any more are optional, such as a bias
+        tensors |= {name: x.name for name, x in zip(lesson.operands, entry.operands, strict=False)}
     names = tensors | {f"d{name}": f"d{own}" for name, own in tensors.items()}
     names["g"] = names.pop("dy")
     used = {node.id for node in nodes(lesson.equations) if isinstance(node, ast.Name)}
