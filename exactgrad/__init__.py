@@ -31,10 +31,12 @@ else:
         if name == "gradcheck":  # not in `api`, which would then load mpmath
             return import_module(f"{__name__}.teach").gradcheck
         api = import_module(f"{__name__}.api")
-        if name != "__all__" and name not in api.__all__:
+        if name == "__all__":  # programs that import * from the first release use Python's min
+            return [each for each in api.__all__ if each != "min"]
+        if name not in api.__all__:
             raise import_module(f"{__name__}.suggestions").missing(__name__, name)
         return globals().setdefault(name, getattr(api, name))
 
     def __dir__() -> list[str]:
         subpackages = ("autograd", "foreign", "models", "nn", "optim", "random", "teach")
-        return sorted({*globals(), *__getattr__("__all__"), *subpackages, "gradcheck"})
+        return sorted({*globals(), *__getattr__("__all__"), *subpackages, "gradcheck", "min"})

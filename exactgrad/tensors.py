@@ -318,6 +318,7 @@ class Tensor:
             raise ShapeError(f"t() takes at most two axes, not shape {self.shape}: use transpose")
         return self.T
 
+    @with_numpy_names
     def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
         return ops.split(self, split_size, dim)
 

@@ -109,6 +109,16 @@ def test_known_hessians(function, at, expected):
     assert np.allclose(hessian(function, at).numpy(), expected, 1e-5, 1e-7)
 
 
+@pytest.mark.parametrize("function", [eg.std, eg.norm, lambda x, dim: eg.norm(x, 3, dim)])
+def test_both_modes_agree_on_a_row_of_zeros(function):
+    forward, reverse = (
+        jacobian(lambda x: function(x, dim=1), [[0, 0], [3, 4]], strategy=strategy).numpy()
+        for strategy in ("forward-mode", "reverse-mode")
+    )
+    assert not forward[0].any()
+    assert np.allclose(forward, reverse)
+
+
 def test_logits_of_zero_have_their_true_tangent():
     def losses(x):
         return eg.binary_cross_entropy_with_logits(x, [1, 0], reduction="none")

@@ -72,9 +72,14 @@ def paired(value: Array, tangent: Array | None) -> Array:
     return value if tangent is None else Dual(value, tangent)
 
 
+def _is_apex(t: Scalar, x: Scalar) -> Scalar:
+    """A root of this is a kink, as a norm has at 0. Like that of `abs`, its slope is 0."""
+    return (x == 0) & (t == 0)
+
+
 def _power_by_base(t: Scalar, y: Scalar, a: Any, b: Any) -> Scalar:
     b = b if isinstance(b, Scalar) else select(t == t, b, b)
-    return select(b == 0, 0, t * (b * f.power(a, b - 1)))
+    return select((b == 0) | _is_apex(t, a), 0, t * (b * f.power(a, b - 1)))
 
 
 def _power_by_exponent(t: Scalar, y: Scalar, a: Any, b: Any) -> Scalar:
@@ -92,7 +97,7 @@ _SHARES: dict[str, Sequence[Callable[..., Scalar]]] = {
     "pow": (_power_by_base, _power_by_exponent),
     "neg": (lambda t, y, x: -t,),
     "abs": (lambda t, y, x: select(x == 0, 0, select(x < 0, -t, t)),),
-    "sqrt": (lambda t, y, x: t / (2 * y),),
+    "sqrt": (lambda t, y, x: select(_is_apex(t, x), 0, t / (2 * y)),),
     "exp": (lambda t, y, x: t * y,),
     "log": (lambda t, y, x: t / x,),
     "sin": (lambda t, y, x: t * f.cos(x),),

@@ -124,3 +124,10 @@ def test_a_kink_at_zero_has_no_gradient(function):
 def test_bad_input_is_refused(expression, words):
     with pytest.raises(eg.ExactGradError, match=words):
         run(expression)
+
+
+def test_importing_every_name_keeps_pythons_min():
+    names = {}
+    exec("from exactgrad import *\nleast = min(3, 4)", names)
+    assert names["least"] == 3
+    assert names["std"] is eg.std
