@@ -115,6 +115,14 @@ class Observer:
     def swept(self, value: Array, leaves: Sequence[tuple[Node, Array]]) -> None:
         """A sweep ended: the root's value, and this sweep's gradient of each leaf, oldest first."""
 
+    def differentiated(self, derivatives: Sequence[Array]) -> None:
+        """A function of `autograd` is about to return these."""
+
+
+def report_derivatives(derivatives: Sequence[Array]) -> None:
+    for observer in observers():
+        observer.differentiated(derivatives)
+
 
 def observe(observer: Observer) -> AbstractContextManager[None]:
     return setting(_observers, (*observers(), observer))

@@ -9,7 +9,7 @@ from typing import Any
 
 from exactgrad import ops
 from exactgrad.autograd.forward import run_again, unit_arrays
-from exactgrad.autograd.reverse import refuse_nesting, tensors_of, vectors_for
+from exactgrad.autograd.reverse import refuse_nesting, reported, tensors_of, vectors_for
 from exactgrad.backends.arrays import Array, Shape
 from exactgrad.backends.dual import DualBackend, tangent_of
 from exactgrad.backends.selection import current_backend
@@ -153,7 +153,7 @@ def vjp(
     """The result, and v times the Jacobian: one backward sweep."""
     call = _Call(func, inputs, create_graph, strict)
     gradients = call.pull_back(call.arrays_for(call.outputs, v))
-    return call.result, call.like_inputs(_filled(gradients, call.inputs))
+    return reported((call.result, call.like_inputs(_filled(gradients, call.inputs))))
 
 
 def jvp(
@@ -162,7 +162,7 @@ def jvp(
     """The result, and the Jacobian times v: one forward pass on dual numbers."""
     call = _Call(func, inputs, create_graph, strict)
     tangents = call.push_forward(call.arrays_for(call.inputs, v))
-    return call.result, call.like_outputs(_filled(tangents, call.outputs))
+    return reported((call.result, call.like_outputs(_filled(tangents, call.outputs))))
 
 
 def hvp(
@@ -172,7 +172,7 @@ def hvp(
     call = _Call(func, inputs, create_graph, strict)
     call.require_one_number("hvp")
     tangents = call.push_gradient_forward(call.arrays_for(call.inputs, v))
-    return call.result, call.like_inputs(_filled(tangents, call.inputs))
+    return reported((call.result, call.like_inputs(_filled(tangents, call.inputs))))
 
 
 def jacobian(
@@ -193,7 +193,7 @@ def jacobian(
         blocks = call.matrix(call.pull_back, call.outputs, call.inputs)
     else:
         blocks = _transposed(call.matrix(call.push_forward, call.inputs, call.outputs), call.inputs)
-    return call.like_outputs([call.like_inputs(row) for row in blocks])
+    return reported(call.like_outputs([call.like_inputs(row) for row in blocks]))
 
 
 def hessian(
@@ -207,7 +207,9 @@ def hessian(
     call = _Call(func, inputs, create_graph, strict)
     call.require_one_number("hessian")
     columns = call.matrix(call.push_gradient_forward, call.inputs, call.inputs)
-    return call.like_inputs([call.like_inputs(row) for row in _transposed(columns, call.inputs)])
+    return reported(
+        call.like_inputs([call.like_inputs(row) for row in _transposed(columns, call.inputs)])
+    )
 
 
 def _transposed(blocks: list[list[Tensor]], sources: Sequence[Tensor]) -> list[list[Tensor]]:

@@ -1,14 +1,17 @@
 """Reverse mode: the sweep of `backward()`, but to any tensors, and with the gradients returned."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from exactgrad import ops
+from exactgrad import ops, tape
+from exactgrad.backends.arrays import Array
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, ArgumentTypeError, ShapeError, TapeError
 from exactgrad.ops.define import applications
 from exactgrad.tape import Node, nodes_between, partial_sweep, refuse_graph
 from exactgrad.tensors import Tensor, array_of, as_tensor, node_of, wrap
+
+_Answer = TypeVar("_Answer")
 
 
 def grad(
@@ -31,10 +34,25 @@ def grad(
     if not (allow_unused or materialize_grads):
         _require_used(sources, roots)
     found = partial_sweep(list(zip(roots, seeds, strict=True)), sources, be, bool(retain_graph))
-    return tuple(
+    gradients = tuple(
         wrap(dx) if dx is not None else ops.zeros_like(x) if materialize_grads else None
         for x, dx in zip(xs, found, strict=True)
     )
+    return reported(gradients)
+
+
+def reported(answer: _Answer) -> _Answer:
+    """Shown to the observers first, so that a golden pins it."""
+    tape.report_derivatives(list(_arrays_in(answer)))
+    return answer
+
+
+def _arrays_in(answer: Any) -> Iterator[Array]:
+    if isinstance(answer, tuple):
+        for part in answer:
+            yield from _arrays_in(part)
+    elif answer is not None:
+        yield array_of(answer, current_backend())
 
 
 def _require_used(sources: Sequence[Node], roots: Sequence[Node]) -> None:

@@ -1,4 +1,4 @@
-"""Watches code that is written in exactgrad: a step for each `backward()`, and its ending."""
+"""Watches code that is written in exactgrad: a step for each derivative, and its ending."""
 
 import sys
 import threading
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from exactgrad import tape
 from exactgrad.backends.arrays import Array, Bits, Shape
 from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS
 from exactgrad.goldens.runs import Computed, Named, OnStep
@@ -41,6 +42,7 @@ class Sweeps(Watcher, Observer):
         with ExitStack() as hooks:
             hooks.enter_context(observe(self))
             hooks.enter_context(wrapped(Tensor, "backward", self._backward))
+            hooks.enter_context(wrapped(tape, "report_derivatives", self._backward))
             hooks.enter_context(wrapped(Tensor, "__init__", self._arriving))
             hooks.enter_context(wrapped(Tensor, "numpy", self._leaving))
             if not self._is_test:
@@ -65,6 +67,13 @@ class Sweeps(Watcher, Observer):
             with self._lock:
                 self._shapes.update(node.shape for node, _ in leaves)
                 self._on_step(Computed([root, *gradients]))
+
+    def differentiated(self, derivatives: Sequence[Array]) -> None:
+        named = [Named(OUTPUTS, f"autograd{i}", array) for i, array in enumerate(derivatives)]
+        if named and self._watch.step():
+            with self._lock:
+                self._shapes.update(array.shape for array in derivatives if array.ndim)
+                self._on_step(Computed(named))
 
     def finished(self, names: dict[str, Any]) -> None:
         for it in self._watch.ending.objects(names, lambda it: False):

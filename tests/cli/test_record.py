@@ -133,3 +133,19 @@ def test_without_pytorch_the_extra_is_named(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "torch", None)
     assert_refused(record("--torch"), "pip install 'exactgrad[torch]'")
+
+
+@pytest.mark.parametrize(
+    "call", ["grad(f(x), x)", "jacobian(f, x)", "hessian(f, x)", "jvp(f, x, x)", "hvp(f, x, x)"]
+)
+def test_a_derivative_from_autograd_is_a_step(folder, call):
+    script = f"""import exactgrad as eg
+x, f = eg.tensor([1, 2], requires_grad=True), lambda x: (x**3).sum()
+eg.autograd.{call}
+x.sum().backward()
+"""
+    (folder / "script.py").write_text(script)
+    assert json.loads(record("--json").stdout)["steps"] == 2
+    assert verify().exit_code == 0
+    (folder / "script.py").write_text(script.replace("**3", "**4"))
+    assert verify().exit_code == 1
