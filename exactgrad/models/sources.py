@@ -192,6 +192,8 @@ class _Repository:
             if isinstance(error, EntryNotFoundError) and not is_local:
                 return None
             cause = (is_local and error.__cause__) or error
+            if self._folder and _is_bare_404(cause):
+                return None
             is_offline = is_local and (cause is error or _is_no_connection(cause))
             if is_offline and file == WEIGHTS_FILE and self._has_shards():
                 return None
@@ -207,3 +209,9 @@ class _Repository:
 def _is_no_connection(error: BaseException) -> bool:
     """By name, since the client's versions use several HTTP libraries. Offline mode counts."""
     return any(kind.__name__ in ("ConnectionError", "ConnectError") for kind in type(error).mro())
+
+
+def _is_bare_404(error: BaseException) -> bool:
+    """A mirror's word for a missing file. The Hub's own says what it is that was not found."""
+    response: Any = getattr(error, "response", None)
+    return getattr(response, "status_code", None) == 404 and "X-Error-Code" not in response.headers

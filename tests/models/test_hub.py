@@ -28,7 +28,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("X-Repo-Commit", commit)
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.send_header("Content-Length", len(body))
-        if status == 404:
+        if status == 404 and file not in self.server.faults:
             self.send_header("X-Error-Code", "EntryNotFound")
         self.end_headers()
         return body
@@ -76,6 +76,11 @@ def test_an_error_of_the_hub_is_not_a_missing_file(hub, file, status):
     with pytest.raises(eg.FileError, match=f"{file} cannot be had from the Hub: .*{status}"):
         load("owner/model")
     hub.faults.clear()
+    assert load("owner/model").config.eos_token_ids == (3,)
+
+
+def test_a_mirrors_plain_404_is_a_missing_file(hub):
+    hub.faults = {"tokenizer.json": 404, "generation_config.json": 404}
     assert load("owner/model").config.eos_token_ids == (3,)
 
 
