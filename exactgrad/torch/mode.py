@@ -30,6 +30,7 @@ from exactgrad.torch.schemas import (
     written,
     written_names,
 )
+from exactgrad.torch.streams import use_stream
 
 # Gets the operator, its arguments, and the tensors that it returned or wrote to.
 Observer: TypeAlias = Callable[[Operator, Args, Kwargs, list[torch.Tensor]], None]
@@ -42,12 +43,14 @@ _VIEW_TRACKING = torch._C.DispatchKey.ADInplaceOrView
 
 
 @contextmanager
-def exact() -> Iterator[None]:
+def exact(random: str | None = None) -> Iterator[None]:
     """Give this thread's PyTorch operations the same bits on every machine.
 
-    An operation for which that cannot be promised raises `NotCoveredError`.
+    An operation for which that cannot be promised raises `NotCoveredError`. `random` is
+    "pytorch" for the draws that plain PyTorch makes, or "exactgrad". By default it is that of the
+    block outside, or else "exactgrad".
     """
-    with _without_fast_paths(), nullcontext() if _is_on() else ExactMode():
+    with use_stream(random), _without_fast_paths(), nullcontext() if _is_on() else ExactMode():
         yield
 
 

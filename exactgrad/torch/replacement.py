@@ -17,7 +17,15 @@ from exactgrad.torch.arrays import as_argument, as_tensor, in_format_of, memory_
 from exactgrad.torch.coverage import result_type
 from exactgrad.torch.cpu_state import default_state
 from exactgrad.torch.dtypes import COMPUTED_IN, backend_for, converted, is_float
-from exactgrad.torch.kernels.table import KERNELS, Kernel, Operator, Ordered, aten, complex_kernel
+from exactgrad.torch.kernels.table import (
+    FOLLOWERS,
+    KERNELS,
+    Kernel,
+    Operator,
+    Ordered,
+    aten,
+    complex_kernel,
+)
 from exactgrad.torch.memory import check_own_overlap, check_partial_overlap, resize
 from exactgrad.torch.schemas import (
     Args,
@@ -31,6 +39,7 @@ from exactgrad.torch.schemas import (
     without_outs,
     written_names,
 )
+from exactgrad.torch.streams import follows_pytorch
 
 _Inside: TypeAlias = Callable[[], AbstractContextManager[Any]]
 
@@ -57,6 +66,10 @@ def run_replacement(operator: Operator, args: Args, kwargs: Kwargs, inside: _Ins
     if on_parts := complex_kernel(form, args):
         with inside():
             result = on_parts.function(*args, **kwargs)
+    elif kernel.style == "random" and follows_pytorch() and form in FOLLOWERS:
+        if not all(out.is_contiguous() for out in outs):
+            raise NotCoveredError('under random="pytorch" its out= must be contiguous')
+        result = FOLLOWERS[form](*args, **kwargs)
     elif kernel.style == "random":
         result = kernel.function(*args, **kwargs)
     elif kernel.style == "tensors":

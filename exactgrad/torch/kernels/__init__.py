@@ -21,6 +21,7 @@ from exactgrad.torch.kernels import (  # noqa: F401
     pointwise,
     pooling,
     products,
+    pytorch_stream,
     ranges,
     reductions,
     resampling,

@@ -8,7 +8,7 @@ A narrow tensor gets the float32 draws, rounded; a float64 one the same formulas
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -33,14 +33,19 @@ from exactgrad.torch.dtypes import (
 )
 from exactgrad.torch.kernels.table import aten, draws
 from exactgrad.torch.memory import check_own_overlap
+from exactgrad.torch.streams import follows_pytorch
+
+_Fill: TypeAlias = Callable[..., Tensor]
 
 
 def source_of(generator: Any) -> Generator:
+    if follows_pytorch():
+        raise NotCoveredError('random="pytorch" does not follow PyTorch\'s draws for it')
     seed = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
     return Generator(seed.item())
 
 
-def _float_shape(x: Tensor) -> Shape:
+def float_shape(x: Tensor) -> Shape:
     if x.dtype not in COMPUTED_IN:
         raise NotCoveredError(why_not_covered(x.dtype))
     return tuple(x.shape)
@@ -73,7 +78,7 @@ def _normals(source: Generator, shape: Shape, dtype: Any, mean: float, std: floa
 
 @draws(aten.uniform_.default)
 def uniform_(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = None) -> Tensor:
-    filled(x, _uniforms(source_of(generator), _float_shape(x), x.dtype, low, high))
+    filled(x, _uniforms(source_of(generator), float_shape(x), x.dtype, low, high))
     if x.dtype in HALF_FORMATS:  # this rounding too can reach the excluded end
         first, end = converted(torch.tensor([low, high], dtype=torch.float32), x.dtype)
         x.masked_fill_(x == end, first)
@@ -82,12 +87,12 @@ def uniform_(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = Non
 
 @draws(aten.normal_.default)
 def normal_(x: Tensor, mean: float = 0, std: float = 1, *, generator: Any = None) -> Tensor:
-    return filled(x, _normals(source_of(generator), _float_shape(x), x.dtype, mean, std))
+    return filled(x, _normals(source_of(generator), float_shape(x), x.dtype, mean, std))
 
 
 @draws(aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor)
 def normal(mean: Any, std: Any = 1, *, generator: Any = None) -> Tensor:
-    shapes = [_float_shape(x) for x in (mean, std) if isinstance(x, Tensor)]
+    shapes = [float_shape(x) for x in (mean, std) if isinstance(x, Tensor)]
     if not torch.as_tensor(std >= 0).all():
         raise ArgumentError("a standard deviation must be at least 0")
     dtype = (mean if isinstance(mean, Tensor) else std).dtype
@@ -100,7 +105,7 @@ def normal(mean: Any, std: Any = 1, *, generator: Any = None) -> Tensor:
 def _steps(x: Tensor, generator: Any) -> tuple[Backend, Array]:
     """For each element an integer below 2²³, or in float64 below 2⁵²."""
     be, source = backend_for(x.dtype), source_of(generator)
-    return be, be.exact(source.integers(0, be.format.hidden_bit, _float_shape(x)))
+    return be, be.exact(source.integers(0, be.format.hidden_bit, float_shape(x)))
 
 
 def _waiting_time(k: Scalar) -> Scalar:
@@ -132,13 +137,16 @@ def bernoulli(x: Tensor, p: float | None = None, *, generator: Any = None) -> Te
 
 
 @draws(aten.native_dropout.default)
-def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+def native_dropout(
+    x: Tensor, p: float, train: bool | None, draw: _Fill = bernoulli_
+) -> tuple[Tensor, Tensor]:
     kept = torch.ones_like(x, dtype=torch.bool)
     if train is False:
         return x.clone(), kept
-    _float_shape(x)
+    float_shape(x)
     be, scale = backend_for(x.dtype), 0 if p == 1 else 1 / (1 - p)
-    values, mask = as_argument(be, (x, bernoulli_(kept, 1 - p).float()), [])
+    kept = draw(kept, 1 - p)
+    values, mask = as_argument(be, (x, kept.float()), [])
     return filled(torch.empty_like(x), be.map(dropout, values, mask, scale)), kept
 
 
@@ -174,18 +182,26 @@ def randperm(n: int, *, generator: Any = None, **options: Any) -> Tensor:
 def multinomial(
     weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None
 ) -> Tensor:
-    shape = _float_shape(weights)
+    check_multinomial(weights, count, replacement)
+    if replacement:
+        return as_tensor(_with_replacement(values_of(weights), count, source_of(generator)), [])
+    be, k = _steps(weights, generator)
+    speeds = be.map(lambda w, k: w / _waiting_time(k), as_argument(be, weights, []), k)
+    return winners(be, speeds, count)
+
+
+def check_multinomial(weights: Tensor, count: int, replacement: bool) -> None:
+    shape = float_shape(weights)
     is_sound = weights.isfinite().all() and (weights >= 0).all() and (weights > 0).any(-1).all()
     if len(shape) not in (1, 2) or not is_sound or count < 1:
         raise ArgumentError("multinomial needs rows of finite weights, at least 0 and not all 0")
-    if replacement:
-        return as_tensor(_with_replacement(values_of(weights), count, source_of(generator)), [])
-    if count > shape[-1]:
+    if not replacement and count > shape[-1]:
         raise ArgumentError(f"cannot draw {count} of {shape[-1]} without replacement")
-    be, k = _steps(weights, generator)
-    speeds = be.map(lambda w, k: w / _waiting_time(k), as_argument(be, weights, []), k)
-    winners = be.argmax(speeds)[..., None] if count == 1 else be.argsort(speeds, descending=True)
-    return as_tensor(to_host(winners)[..., :count], [])
+
+
+def winners(be: Backend, speeds: Array, count: int) -> Tensor:
+    ranked = be.argmax(speeds)[..., None] if count == 1 else be.argsort(speeds, descending=True)
+    return as_tensor(to_host(ranked)[..., :count], [])
 
 
 def _with_replacement(weights: Array, count: int, source: Generator) -> Array:
@@ -199,22 +215,27 @@ def _with_replacement(weights: Array, count: int, source: Generator) -> Array:
     return np.array(picks, np.int64).reshape(*weights.shape[:-1], count)
 
 
-def _new(fill: Callable[..., Tensor], *args: Any, generator: Any = None, **options: Any) -> Tensor:
+def _new(fill: _Fill, *args: Any, generator: Any = None, **options: Any) -> Tensor:
     """The last argument is the shape; those before it are the distribution's."""
     return fill(torch.empty(args[-1], **options), *args[:-1], generator=generator)
 
 
-def _like(
-    fill: Callable[..., Tensor], x: Tensor, *args: Any, generator: Any = None, **options: Any
-) -> Tensor:
+def _like(fill: _Fill, x: Tensor, *args: Any, generator: Any = None, **options: Any) -> Tensor:
     return fill(torch.empty_like(x, **options), *args, generator=generator)
 
 
-draws(aten.rand.default, aten.rand.generator)(partial(_new, uniform_))
-draws(aten.randn.default, aten.randn.generator, aten.normal.float_float)(partial(_new, normal_))
-draws(aten.randint.default, aten.randint.generator, aten.randint.low, aten.randint.low_generator)(
-    partial(_new, random_, dtype=torch.int64)
-)
-draws(aten.rand_like.default, aten.rand_like.generator)(partial(_like, uniform_))
-draws(aten.randn_like.default, aten.randn_like.generator)(partial(_like, normal_))
-draws(aten.randint_like.default, aten.randint_like.low_dtype)(partial(_like, random_))
+def declare_factories(declare: Any, uniform: _Fill, normal: _Fill, integers: _Fill) -> None:
+    """The operators that make a tensor and fill it."""
+    declare(aten.rand.default, aten.rand.generator)(partial(_new, uniform))
+    declare(aten.randn.default, aten.randn.generator, aten.normal.float_float)(
+        partial(_new, normal)
+    )
+    declare(
+        aten.randint.default, aten.randint.generator, aten.randint.low, aten.randint.low_generator
+    )(partial(_new, integers, dtype=torch.int64))
+    declare(aten.rand_like.default, aten.rand_like.generator)(partial(_like, uniform))
+    declare(aten.randn_like.default, aten.randn_like.generator)(partial(_like, normal))
+    declare(aten.randint_like.default, aten.randint_like.low_dtype)(partial(_like, integers))
+
+
+declare_factories(draws, uniform_, normal_, random_)

@@ -50,6 +50,8 @@ def order_of(x: Array) -> list[int]:
 KERNELS: dict[Operator, Kernel] = {}
 # What runs in place of an operator's kernel when a call has complex numbers.
 COMPLEX_KERNELS: dict[Operator, Kernel] = {}
+# What runs in place of a random operator's kernel under `random="pytorch"`.
+FOLLOWERS: dict[Operator, Callable[..., Any]] = {}
 
 _OWN_OPERATORS = torch.library.Library("exactgrad", "DEF")
 
@@ -138,6 +140,16 @@ def rewrites(
 def draws(*operators: Operator) -> Callable[[_Function], _Function]:
     """Declare a function of the operator's own arguments that runs with the mode off."""
     return _declaring(operators, style="random")
+
+
+def follows(*operators: Operator) -> Callable[[_Function], _Function]:
+    """Like `draws`, for the same operators' draws from PyTorch's stream."""
+
+    def declare(function: _Function) -> _Function:
+        FOLLOWERS.update(dict.fromkeys(operators, function))
+        return function
+
+    return declare
 
 
 def composed(operator: Operator) -> None:
