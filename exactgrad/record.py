@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from exactgrad.backends.selection import use_backend, use_order
@@ -18,7 +19,7 @@ from exactgrad.goldens.pretrained import (
 )
 from exactgrad.goldens.record import Recorder, record
 from exactgrad.goldens.runs import OnStep, Outcome, Run, run_of
-from exactgrad.goldens.scripts import SCRIPT, TORCH_SCRIPT, script_header, script_run
+from exactgrad.goldens.scripts import RANDOM, SCRIPT, TORCH_SCRIPT, script_header, script_run
 from exactgrad.goldens.sweeps import Sweeps
 from exactgrad.models import LanguageModel
 from exactgrad.models.chat import chat_prompt
@@ -40,19 +41,19 @@ from exactgrad.scripts.script import Script
 from exactgrad.scripts.watch import Watcher
 
 
-def watcher_of(recipe: str) -> Callable[[OnStep], Watcher]:
+def watcher_of(recipe: str, random: str | None = None) -> Callable[[OnStep], Watcher]:
     if recipe != TORCH_SCRIPT:
         return Sweeps
     import exactgrad.torch  # noqa: F401  (it says what to install)
     from exactgrad.torch_audit.record import Recording
 
-    return Recording
+    return partial(Recording, random=random)
 
 
 def watched_script(script: Script, golden: Golden) -> Run:
     """The script's run, as the golden's recipe saw it."""
     header, steps = golden.header, golden.steps if golden.is_stopped else None
-    watcher = watcher_of(header.recipe)
+    watcher = watcher_of(header.recipe, header.settings.get(RANDOM))
     return script_run(script, watcher, header.recipe_version, golden.partial, steps)
 
 
@@ -66,13 +67,13 @@ def record_script(
     order: str,
     allow_partial: bool = False,
     steps: int | None = None,
+    random: str | None = None,
 ) -> tuple[Golden, Outcome]:
     """Run the script on the backend in force, and write its golden to `path`."""
     recipe = TORCH_SCRIPT if is_torch else SCRIPT
-    run = script_run(
-        Script(script, args), watcher_of(recipe), allowed=None if allow_partial else (), steps=steps
-    )
-    header = script_header(args, order, map(read_data, data), recipe)
+    watcher, allowed = watcher_of(recipe, random), None if allow_partial else ()
+    run = script_run(Script(script, args), watcher, allowed=allowed, steps=steps)
+    header = script_header(args, order, map(read_data, data), recipe, random)
     GOLDEN.check_destination(path, keep=[script, *data])
     recorder = Recorder(header)
     try:

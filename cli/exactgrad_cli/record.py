@@ -20,6 +20,11 @@ from exactgrad_cli.output import echo, loss_report, print_json, report_line
 @click.option("--golden", "path", required=True, metavar="FILE", help="The golden to write.")
 @click.option("--data", multiple=True, metavar="FILE", help="Also pin a file that SCRIPT reads.")
 @click.option("--torch", "is_torch", is_flag=True, help="SCRIPT is written in PyTorch.")
+@click.option(
+    "--random",
+    type=click.Choice(["exactgrad", "pytorch"], case_sensitive=False),
+    help="With --torch: whose random numbers SCRIPT draws.  [default: exactgrad]",
+)
 @click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Stop SCRIPT after N steps.")
 @click.option(
     "--allow-partial", is_flag=True, help="Pin the run even if part of it escapes, and say so."
@@ -33,6 +38,7 @@ def record(
     path: str,
     data: tuple[str, ...],
     is_torch: bool,
+    random: str | None,
     steps: int | None,
     allow_partial: bool,
     backend: str | None,
@@ -47,6 +53,8 @@ def record(
     from exactgrad.io.text import counted
     from exactgrad.record import record_script
 
+    if random is not None and not is_torch:
+        raise click.UsageError("--random needs --torch")
     args = script_args() or []
     with use_backend(chosen_backend(backend)), script_output():
         golden, outcome = record_script(
@@ -58,6 +66,7 @@ def record(
             order=order,
             allow_partial=allow_partial,
             steps=steps,
+            random=random,
         )
     report_line(f"pinned {counted(golden.steps, 'call')} of backward() in {path}")
     if golden.is_stopped:

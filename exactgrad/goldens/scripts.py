@@ -39,6 +39,8 @@ from exactgrad.scripts.watch import Watch, Watcher
 
 # Version 1 saw neither other threads and processes, nor the ending.
 SCRIPT, TORCH_SCRIPT, SCRIPT_VERSION = "script", "torch-script", 2
+# A PyTorch script's setting, which is written only for this stream and not for the default.
+RANDOM, PYTORCHS_STREAM = "random", "pytorch"
 
 
 def script_header(
@@ -46,9 +48,12 @@ def script_header(
     order: str = DEFAULT_ORDER,
     data: Iterable[bytes] = (),
     recipe: str = SCRIPT,
+    random: str | None = None,
 ) -> Header:
     files = {f"input {number}": fingerprint(content) for number, content in enumerate(data, 1)}
-    settings = {"args": [_as_text(arg) for arg in args]}
+    settings: dict[str, Any] = {"args": [_as_text(arg) for arg in args]}
+    if random == PYTORCHS_STREAM:
+        settings[RANDOM] = random
     return Header(recipe, SCRIPT_VERSION, settings, find_order(order).name, files)
 
 
@@ -151,8 +156,11 @@ def script_run(
 
 
 def recorded_args(header: Header) -> list[str]:
-    args = header.settings.get("args")
-    if len(header.settings) != 1 or type(args) is not list or any(type(a) is not str for a in args):
+    settings = dict(header.settings)
+    if header.recipe == TORCH_SCRIPT and settings.pop(RANDOM, PYTORCHS_STREAM) != PYTORCHS_STREAM:
+        raise FileError(f"its setting {RANDOM} can only be {PYTORCHS_STREAM!r}")
+    args = settings.pop("args", None)
+    if settings or type(args) is not list or any(type(a) is not str for a in args):
         raise FileError("a script's settings must be args, a list of strings, and nothing else")
     if header.recipe_version == 1:
         return args

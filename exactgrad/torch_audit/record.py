@@ -32,6 +32,7 @@ from exactgrad.torch.arrays import host_view
 from exactgrad.torch.mode import ExactMode, exact, observing
 from exactgrad.torch.places import OPTIMIZER, Names, Places
 from exactgrad.torch.schemas import Args, Kwargs, name_of
+from exactgrad.torch.streams import STREAMS
 from exactgrad.torch_audit.ending import note_held, noting_values
 from exactgrad.torch_audit.script import TorchWatcher
 
@@ -39,8 +40,8 @@ _FLOATS = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
 
 
 class Recording(TorchWatcher, Observer):
-    def __init__(self, on_step: OnStep) -> None:
-        self._on_step = on_step
+    def __init__(self, on_step: OnStep, random: str | None = None) -> None:
+        self._on_step, self._random = on_step, random or STREAMS[0]
 
     def make_places(self) -> Places:
         self._steps = _Steps(self._on_step, self.watch, self.is_followed)
@@ -54,7 +55,7 @@ class Recording(TorchWatcher, Observer):
         """Generators start from 0, so a script that never seeds them repeats."""
         with (
             super().process(watch),
-            exact(),
+            exact(self._random),
             observing(self._steps.operation),
             observe(self),
             noting_values(watch),
@@ -65,7 +66,7 @@ class Recording(TorchWatcher, Observer):
             yield
 
     def for_child(self) -> Callable[[], Watcher]:
-        return partial(Recording, no_step)
+        return partial(Recording, no_step, self._random)
 
     def swept(self, value: Array, leaves: Sequence[Any]) -> None:
         self.watch.coverage.gap(

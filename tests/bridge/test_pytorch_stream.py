@@ -1,6 +1,8 @@
 """`random="pytorch"` against plain PyTorch: the same values to rounding, and the same state."""
 
 import hashlib
+import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import exactgrad as eg
 from exactgrad.torch import exact
+from support.watched import Scripts
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 SPARE = slice(5024, 5032)  # the cached normal, a binary64
@@ -170,3 +173,48 @@ def test_the_bits_are_pinned(backend):
                     drawn = DRAWS[name](torch.zeros(count, dtype=dtype))
                     digest.update(str([x.hex() for x in drawn.tolist()]).encode())
     assert digest.hexdigest()[:16] == "617fd163efde5cff"
+
+
+SCRIPT = """
+    def draw():
+        torch.manual_seed(1)
+        drawn.append(torch.rand(3).tolist())
+
+    drawn = []
+    thread = threading.Thread(target=draw)
+    thread.start()
+    thread.join()
+    Path("drawn.json").write_text(str(drawn))
+    torch.manual_seed(2)
+    F.dropout(nn.Linear(4, 9)(torch.randn(5, 4))).square().mean().backward()
+"""
+IMPORTS = """
+    import threading, torch, torch.nn.functional as F
+    from pathlib import Path
+    from torch import nn
+"""
+
+
+def test_the_golden_names_the_choice_and_verify_follows_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scripts, path = Scripts(IMPORTS, "--torch"), Path("s.json")
+    scripts.record(SCRIPT)
+    default = path.read_bytes()
+    scripts.record(SCRIPT, "--random=exactgrad")
+    assert path.read_bytes() == default
+    assert json.loads(default)["settings"] == {"args": []}
+
+    scripts.record(SCRIPT, "--random=pytorch")
+    golden, in_thread = json.loads(path.read_bytes()), json.loads(Path("drawn.json").read_text())
+    assert golden["settings"] == {"args": [], "random": "pytorch"}
+    torch.manual_seed(1)
+    assert in_thread == [torch.rand(3).tolist()]
+    torch.manual_seed(2)
+    plain = F.dropout(nn.Linear(4, 9)(torch.randn(5, 4))).square().mean().item()
+    assert float(golden["results"][0]["loss"]) == pytest.approx(plain, rel=1e-5)
+    assert scripts.verify()["status"] == "same"
+
+    for settings, status in [({}, 1), ({"random": "numpy"}, 2), ({"random": None}, 2)]:
+        path.write_text(json.dumps(golden | {"settings": {"args": [], **settings}}))
+        assert scripts.verify()["exit"] == status
+    assert "--random needs --torch" in str(Scripts("").record("", "--random=pytorch"))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from exactgrad.arith import distributions
+from exactgrad.arith.series import PI
 from exactgrad.backends.arrays import Array, to_host
 from exactgrad.backends.formula import Scalar, cos, exp, fma, log, sin, sqrt
 from exactgrad.torch.arrays import as_argument, as_tensor
@@ -51,7 +52,7 @@ def uniform_(x: Tensor, low: float = 0, high: float = 1, *, generator: Any = Non
 
 
 def _box_muller(u: Scalar, turn: Scalar) -> tuple[Scalar, Scalar]:
-    radius, angle = sqrt(-2 * log(1 - u)), (turn + turn) * distributions.PI
+    radius, angle = sqrt(-2 * log(1 - u)), (turn + turn) * PI
     return radius * cos(angle), radius * sin(angle)
 
 
