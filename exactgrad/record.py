@@ -82,6 +82,7 @@ def record_script(
         raise GapError(error.gaps, "; --allow-partial pins the rest") from None
     golden, outcome = recorder.golden(), recorder.observer.outcome
     assert outcome is not None
+    GOLDEN.check_destination(path)  # again: the script may have written its own results there
     write_golden(golden, path)
     return golden, outcome
 

@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from math import prod
 from typing import Any, TypeAlias
 
+from numpy.typing import NDArray
+
 from exactgrad.arith.indexing import Pick, add_picks
 from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes, gather_axes
 from exactgrad.backends.backend import Backend
@@ -118,10 +120,19 @@ class Observer:
     def differentiated(self, derivatives: Sequence[Array]) -> None:
         """A function of `autograd` is about to return these."""
 
+    def exported(self, array: NDArray[Any]) -> None:
+        """A mask or indices left the tape, as a numpy array that was computed from tensors."""
+
 
 def report_derivatives(derivatives: Sequence[Array]) -> None:
     for observer in observers():
         observer.differentiated(derivatives)
+
+
+def export(array: NDArray[Any]) -> NDArray[Any]:
+    for observer in observers():
+        observer.exported(array)
+    return array
 
 
 def observe(observer: Observer) -> AbstractContextManager[None]:

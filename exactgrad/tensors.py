@@ -26,7 +26,7 @@ from exactgrad.backends.selection import current_backend, imposed_backend, keeps
 from exactgrad.errors import ArgumentTypeError, ShapeError, TapeError
 from exactgrad.shapes import Axes, checked_axes, checked_axis, unpacked, with_numpy_names
 from exactgrad.suggestions import missing
-from exactgrad.tape import Node, refuse_graph, sweep
+from exactgrad.tape import Node, export, refuse_graph, sweep
 
 # A tensor, or anything that `tensor` takes: a number, nested lists of them, a numpy array.
 TensorLike: TypeAlias = Any
@@ -489,7 +489,8 @@ def node_of(tensor: Tensor) -> Node | None:
 
 def _compare(formula: Formula, a: TensorLike, b: TensorLike) -> Mask:
     be = current_backend()
-    return np.asarray(canonical_bits(be.map(formula, array_of(a, be), array_of(b, be))) != 0)
+    ones = be.map(formula, array_of(a, be), array_of(b, be))
+    return export(np.asarray(canonical_bits(ones) != 0))
 
 
 # Tensors and operations are one layer: each needs the other, but only when called.

@@ -33,7 +33,9 @@ def exit_status(command: Callable[[], int | None]) -> int:
         return _report("out of memory; try smaller sizes")
     except (ExactGradError, OSError) as error:
         return _report(str(error))
-    except Exception:
+    except SystemExit:  # as when click completes a word for a shell
+        raise
+    except BaseException:
         sys.excepthook(*sys.exc_info())
         return _report("that is a bug in exactgrad; please report it with the traceback above")
 

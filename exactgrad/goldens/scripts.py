@@ -112,7 +112,8 @@ class Pinning:
                 self._are_losses_nan.add(bool(np.isnan(BY_DTYPE[loss.dtype].values(loss)).all()))
         self._steps += 1
         try:
-            self._on_step(computed)
+            with self.watch.refusals_noted(ExactGradError):
+                self._on_step(computed)
         except Stop as stop:
             self.watch.stop(stop)
         if self._steps == self._most_steps:

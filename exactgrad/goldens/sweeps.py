@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from exactgrad import tape
 from exactgrad.backends.arrays import Array, Bits, Shape
@@ -16,6 +17,7 @@ from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS
 from exactgrad.goldens.runs import Computed, Named, OnStep
 from exactgrad.nn import Parameter
 from exactgrad.observers import Observer, observe, observers
+from exactgrad.optim import Optimizer
 from exactgrad.scripts.hooks import caller, is_within, listening, wrapped
 from exactgrad.scripts.values import HELD, READ, SAVED, value_of
 from exactgrad.scripts.watch import Watch, Watcher
@@ -23,6 +25,10 @@ from exactgrad.tape import Node
 from exactgrad.tensors import Tensor
 
 PYTORCH = "PyTorch's backward() runs, and is not pinned"
+_EXPORTERS = tuple(
+    f"exactgrad.{name}"
+    for name in ("tape", "tensors", "shapes", "ops.reductions", "models.sampling")
+)
 
 
 def no_step(computed: Computed) -> None:
@@ -47,6 +53,7 @@ class Sweeps(Watcher, Observer):
             hooks.enter_context(wrapped(Tensor, "numpy", self._leaving))
             if not self._is_test:
                 hooks.enter_context(wrapped(Tensor, "bits", self._read))
+                hooks.enter_context(wrapped(Optimizer, "step", self._update))
             hooks.enter_context(_noticing_pytorch(self._on_pytorch))
             yield
 
@@ -76,10 +83,12 @@ class Sweeps(Watcher, Observer):
                 self._on_step(Computed(named))
 
     def finished(self, names: dict[str, Any]) -> None:
-        for it in self._watch.ending.objects(names, lambda it: False):
-            is_leaf = issubclass(type(it), Tensor) and it.is_leaf
-            if is_leaf and (isinstance(it, Parameter) or it.shape in self._shapes):
-                self._add(HELD, it.bits())
+        for it in self._watch.ending.objects(names, lambda it: issubclass(type(it), Tensor)):
+            kind = type(it)
+            if issubclass(kind, Tensor) and (
+                issubclass(kind, Parameter) or it.shape in self._shapes
+            ):
+                self._add(HELD, it.bits(), id(it._array))
 
     def _backward(self, backward: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if self not in observers():
@@ -94,8 +103,18 @@ class Sweeps(Watcher, Observer):
             self._add(SAVED if is_saved else READ, bits)
         return bits
 
-    def _add(self, kind: str, bits: Bits) -> None:
-        self._watch.ending.add(value_of(kind, "float32", bits.view(np.float32)))
+    def exported(self, array: NDArray[Any]) -> None:
+        """Such as the predicted classes, from which a script works out its accuracy in numpy."""
+        is_due = not self._is_test and self._watch.threads.is_after_last_step
+        if is_due and not is_within(caller(__name__, *_EXPORTERS), "exactgrad"):
+            self._watch.ending.add(value_of(READ, array.dtype.name, array))
+
+    def _update(self, step: Callable[[Optimizer], None], optimizer: Optimizer) -> None:
+        step(optimizer)
+        self._watch.ending.updated()
+
+    def _add(self, kind: str, bits: Bits, address: int = 0) -> None:
+        self._watch.ending.add(value_of(kind, "float32", bits.view(np.float32)), address)
 
     def _leaving(self, numpy: Callable[[Tensor], Any], tensor: Tensor) -> Any:
         array = numpy(tensor)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from exactgrad import nn
 from exactgrad import softfloat as sf
 from exactgrad.backends.arrays import Array, canonical_bits, checked_ids
@@ -16,7 +18,7 @@ from exactgrad.models.causal import LanguageModel
 from exactgrad.random import Generator
 from exactgrad.shapes import whole_number
 from exactgrad.softfloat.formats import INFINITY, ONE
-from exactgrad.tape import no_grad
+from exactgrad.tape import export, no_grad
 from exactgrad.tensors import Tensor, array_of
 
 
@@ -80,6 +82,7 @@ def continuation(
         with no_grad():
             logits = model.last_logits(unseen, cache=cache)
         token = sampler.choose(logits)
+        export(np.array(token, np.int64))
         yield token, logits
         if token in stop:
             return

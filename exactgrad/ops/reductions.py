@@ -18,7 +18,7 @@ from exactgrad.errors import OutOfRangeError, ShapeError
 from exactgrad.ops.arithmetic import neg
 from exactgrad.ops.define import Result, operation
 from exactgrad.shapes import Axes, checked_axes, checked_axis, flag, whole_number, with_numpy_names
-from exactgrad.tape import Gradient
+from exactgrad.tape import Gradient, export
 from exactgrad.tensors import Tensor, TensorLike, array_of, as_tensor, wrap
 
 
@@ -88,7 +88,7 @@ def argmax(x: TensorLike, dim: int | None = None, keepdim: bool = False) -> Indi
     be = current_backend()
     array = array_of(x, be)
     axes = list(range(array.ndim)) if dim is None else [checked_axis(dim, array.ndim)]
-    indices = np.array(be.argmax(_candidates(array, axes)), np.int64)
+    indices = export(np.array(be.argmax(_candidates(array, axes)), np.int64))
     return np.expand_dims(indices, tuple(axes)) if keepdim else indices
 
 
@@ -119,7 +119,7 @@ def topk(x: TensorLike, k: int, dim: int = -1, largest: bool = True) -> TopK:
         raise OutOfRangeError(f"k = {k} is more than axis {axis} of shape {x.shape} holds")
     ranked = be.argsort(array_of(x, be).swapaxes(axis, -1), flag(largest, "largest"))
     indices = np.array(ranked[..., :k].swapaxes(axis, -1), np.int64, order="C")
-    return TopK(_topk(x, indices, axis), indices)
+    return TopK(_topk(x, indices, axis), export(indices))
 
 
 @operation(operands=1)

@@ -14,6 +14,7 @@ from exactgrad.errors import ExactGradError
 from exactgrad.io.files import PathLike, read_bytes
 from exactgrad.random import manual_seed
 from exactgrad.scripts.processes import Exit
+from exactgrad.scripts.threads import Stop
 from exactgrad.scripts.unwinding import tracer_restored
 from exactgrad.scripts.watch import Watch
 
@@ -84,7 +85,9 @@ class Script:
         except SystemExit as end:
             if end.code:
                 raise ScriptError(f"the script {self.name} exited with {end.code!r}") from end
-        except Exception as error:
+        except (Stop, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # asyncio's CancelledError is no Exception
             raise ScriptError(describe_failure(error, self.name, self.path)) from error
 
 

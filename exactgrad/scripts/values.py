@@ -1,18 +1,20 @@
 """A script's ending: the tensors that it reads, saves or still holds after its last step."""
 
+import gc
 import hashlib
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import FrameType, ModuleType, SimpleNamespace
+from functools import partial
+from types import CellType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from exactgrad.scripts.coverage import Coverage
-from exactgrad.scripts.hooks import PACKAGE, frames, is_users, user_line
+from exactgrad.scripts.hooks import PACKAGE, frames, is_users, is_users_module, user_line
 
 # Those read or saved by the main thread count in their order; the others have none.
 READ, SAVED, HELD = "read", "saved", "held"
@@ -21,6 +23,7 @@ MAX_VALUES = 10_000  # of each kind; the rest share one digest
 _MAX_EXPORTS = 1000
 
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
+_HOLDERS = (SimpleNamespace, CellType, MethodType, partial)  # of Python's own types
 
 
 class Value(NamedTuple):
@@ -46,43 +49,69 @@ def value_of(kind: str, dtype: str, array: NDArray[Any]) -> Value:
 
 
 class Ending:
-    """Any step may be the last, so each begins the ending anew."""
+    """It begins at the last step that an optimizer's update follows; with none, at the last step.
+
+    So a gradient that is only looked at, as for a saliency map, does not hide what came before it.
+    """
 
     def __init__(self) -> None:
-        self._ordered: dict[str, _Capped] = {}
-        self._held: set[Value] = set()
-        self._frames: list[FrameType] = []
+        self._earlier, self._latest = _Stretch(), _Stretch()  # before the latest step, and since
+        self._has_updates = False
         self._thread = threading.get_ident()
 
     def restart(self) -> None:
-        self._ordered, self._held = {}, set()
+        if self._has_updates:
+            self._earlier.extend(self._latest)
+        self._latest = _Stretch()
         # A frame that is held keeps its variables when its function returns.
         stacks = [*frames(), *frames(sys._current_frames().get(self._thread))]
-        self._frames = [frame for frame in stacks if _is_scripts(frame)]
+        self._latest.frames = [frame for frame in stacks if _is_scripts(frame)]
 
-    def add(self, value: Value) -> None:
+    def updated(self) -> None:
+        self._earlier, self._has_updates = _Stretch(), True
+
+    def add(self, value: Value, address: int = 0) -> None:
+        """Held at two addresses, it counts twice: a copy of the weights may stop being one."""
         if value.kind == HELD or threading.get_ident() != self._thread:
-            self._held.add(value._replace(kind=HELD))
+            self._latest.held.add((value._replace(kind=HELD), address))
         else:
-            self._ordered.setdefault(value.kind, _Capped()).add(value._replace(line=user_line()))
+            self._latest.ordered[value.kind].add(value._replace(line=user_line()))
 
     def values(self) -> list[Value]:
-        held = _Capped()
-        for value in sorted(self._held):
+        whole, held = _Stretch(), _Capped()
+        whole.extend(self._earlier)
+        whole.extend(self._latest)
+        for value, _ in sorted(whole.held):
             held.add(value)
-        kinds = (self._ordered.get(READ), self._ordered.get(SAVED), held)
-        return [value for kind in kinds if kind for value in kind.values]
+        return [value for kind in (*whole.ordered.values(), held) for value in kind.values]
 
     def objects(self, names: dict[str, Any], is_opaque: Callable[[Any], bool]) -> Iterator[Any]:
         """Whatever the script's variables lead to, and those of the functions that took a step."""
-        waiting: list[Any] = [names, *(dict(frame.f_locals) for frame in self._frames)]
-        self._frames, seen = [], {}
+        stacks = [*self._earlier.frames, *self._latest.frames]
+        waiting: list[Any] = [names, *(dict(frame.f_locals) for frame in stacks)]
+        self._earlier.frames, self._latest.frames, seen = [], [], {}
         while waiting:
             if id(it := waiting.pop()) not in seen:
                 seen[id(it)] = it
                 yield it
                 if not is_opaque(it):
                     waiting += [part for part in _parts(it) if type(part) not in _PLAIN]
+
+
+class _Stretch:
+    """What a script has read and saved since a step, and the functions that ran at that step."""
+
+    def __init__(self) -> None:
+        self.ordered = {READ: _Capped(), SAVED: _Capped()}
+        self.held: set[tuple[Value, int]] = set()
+        self.frames: list[FrameType] = []
+
+    def extend(self, later: "_Stretch") -> None:
+        for kind, capped in later.ordered.items():
+            for value in capped.values:
+                self.ordered[kind].add(value)
+        self.held.update(later.held)
+        self.frames = self.frames or later.frames
 
 
 def _is_scripts(frame: FrameType) -> bool:
@@ -101,10 +130,16 @@ def _parts(it: Any) -> Iterable[Any]:
         return list(it)
     if issubclass(kind, ModuleType):
         return [vars(it)] if is_users(vars(it).get("__file__") or "<frozen>") else []
+    if issubclass(kind, type):
+        return list(vars(it).values()) if is_users_module(str(it.__module__)) else []
+    if kind is FunctionType:
+        is_own = is_users(it.__code__.co_filename)
+        return [it.__closure__, it.__defaults__, it.__kwdefaults__, vars(it)] if is_own else []
     is_pythons = str(kind.__module__).partition(".")[0] in sys.stdlib_module_names
-    if is_pythons and kind is not SimpleNamespace:  # such as a queue, whose content is luck
-        return []
-    return [vars(it)] if kind.__dictoffset__ else []
+    if is_pythons:  # any other, such as a queue, holds what it does by luck
+        return gc.get_referents(it) if kind in _HOLDERS else []
+    slots = gc.get_referents(it) if hasattr(kind, "__slots__") else []
+    return [*slots, vars(it)] if kind.__dictoffset__ else slots
 
 
 class _Capped:
@@ -130,7 +165,8 @@ def missing_values(expected: Sequence[Value], actual: Sequence[Value]) -> Iterat
             except ValueError:
                 yield value
             else:
-                start = 0 if kind == HELD else found + 1
+                del digests[found]
+                start = 0 if kind == HELD else found
 
 
 class RoundTrips:

@@ -1,8 +1,8 @@
 """The one way to watch a user's code. A command adds what it needs as a `Watcher`."""
 
 import atexit
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from threading import Thread
 from typing import Any, NoReturn, Self
@@ -96,6 +96,15 @@ class Watch:
         """Ends the script from any thread. If it catches that, it gets no further than a step."""
         self.stopped = stop
         raise stop
+
+    @contextmanager
+    def refusals_noted(self, kind: type[Exception]) -> Iterator[None]:
+        """Round pinning a step. A script that catches our error would go on without that step."""
+        try:
+            yield
+        except kind as error:
+            self.coverage.gap(f"a refusal was caught: {error}")
+            raise
 
     def strayed(self) -> None:
         """Call when a thread computes that the watch does not follow."""

@@ -14,7 +14,16 @@ from exactgrad.scripts.watch import Watch
 from exactgrad.torch_audit.script import host_values
 
 # PyTorch calls these for its own ends too, as when an optimizer reads its count.
-_READERS = ("item", "tolist", "numpy", "__float__", "__int__")
+_READERS = (
+    "item",
+    "tolist",
+    "numpy",
+    "__float__",
+    "__int__",
+    "__index__",
+    "__bool__",
+    "__dlpack__",
+)
 
 
 @contextmanager
@@ -68,10 +77,7 @@ def note_held(watch: Watch, names: dict[str, Any], weights: Collection[torch.Siz
                 if buffer is not None and name not in it._non_persistent_buffers_set:
                     _add(watch, HELD, buffer)
         elif issubclass(kind, torch.nn.Parameter) or (
-            issubclass(kind, torch.Tensor)
-            and it.is_leaf
-            and not it.is_nested
-            and it.shape in weights
+            issubclass(kind, torch.Tensor) and not it.is_nested and it.shape in weights
         ):
             _add(watch, HELD, it)
 
@@ -84,4 +90,6 @@ def _is_opaque(it: Any) -> bool:
 
 def _add(watch: Watch, kind: str, tensor: Any) -> None:
     if (array := host_values(tensor)) is not None:
-        watch.ending.add(value_of(kind, str(tensor.dtype).removeprefix("torch."), array))
+        is_placed = kind == HELD and tensor.layout == torch.strided
+        value = value_of(kind, str(tensor.dtype).removeprefix("torch."), array)
+        watch.ending.add(value, tensor.data_ptr() if is_placed else 0)

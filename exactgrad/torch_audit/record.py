@@ -131,7 +131,7 @@ class _Steps(Places):
             return super().sweep(run, roots, *args, **kw)
         if not self._watch.step():
             return run(roots, *args, **kw)
-        with self._lock:
+        with self._lock, self._watch.refusals_noted(ArgumentTypeError):
             return self._step(run, roots, *args, **kw)
 
     def _step(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
@@ -157,6 +157,7 @@ class _Steps(Places):
             self._optimizers.append(optimizer)
         self._state = self._state_now()
         if self._watch.follows:
+            self._watch.ending.updated()
             self._updated_modules = self.names.owners_of(self._weights(self._optimizers).values())
 
     def operation(self, operator: Any, args: Args, kwargs: Kwargs, results: list[Any]) -> None:
@@ -307,7 +308,10 @@ def _pinned_copy(kind: str, name: str, tensor: Any) -> Named:
 def _copy_of(tensor: Any) -> Array:
     """Never a view, since PyTorch changes its tensors in place."""
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        return np.array(host_view(tensor.detach()), order="C")
+        while torch._C._functorch.is_gradtrackingtensor(tensor):  # as under `torch.func.grad`
+            tensor = torch._C._functorch.get_unwrapped(tensor)
+        with torch._C._DisableFuncTorch():
+            return np.array(host_view(tensor.detach()), order="C")
 
 
 def _is_float(value: Any) -> bool:

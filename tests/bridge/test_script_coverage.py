@@ -194,6 +194,39 @@ def test_a_changed_ending_is_a_difference(scripts, number):
     assert (report["exit"], report["difference"]["is_ending"]) == (1, True)
 
 
+@pytest.mark.parametrize(
+    "end",
+    [
+        "average = model[0].weight * K",
+        "print(['cat', 'dog'][(model(x)[0] * K).argmax()])",
+        "print('good' if x.sum() * K > 0 else 'bad')",
+        "print(np.from_dlpack(x * K))",
+        "torch.save(x * K, 'a.pt')\ntorch.autograd.grad(model(x).sum(), model[0].bias)",
+    ],
+)
+def test_an_ending_is_seen_however_it_is_spelled(scripts, end):
+    assert scripts.record(f"step()\n{end.replace('K', '1')}")["exit"] == 0
+    assert scripts.verify()["exit"] == 0
+    report = scripts.verify(f"step()\n{end.replace('K', '-1')}")
+    assert (report["exit"], report["difference"]["is_ending"]) == (1, True)
+
+
+def test_a_step_that_cannot_be_pinned_is_a_gap_though_the_error_is_caught(scripts):
+    source = """
+        z = torch.ones(2, dtype=torch.complex64, requires_grad=True)
+        step()
+        try: z.abs().sum().backward()
+        except Exception: pass
+    """
+    assert "a refusal was caught: cannot pin" in scripts.record(source)["error"]
+
+
+def test_a_functional_gradient_is_a_step(scripts):
+    source = "torch.func.grad(lambda w: (w * w * {}).sum())(x)"
+    assert scripts.record(source.format(2))["steps"] == 1
+    assert [scripts.verify(source.format(n))["exit"] for n in (2, 3)] == [0, 1]
+
+
 def test_more_printing_passes(scripts):
     scripts.record(ENDING)
     source = ENDING.replace("step()", "step(); print(model[0].weight, x.norm().item())")

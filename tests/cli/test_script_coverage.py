@@ -203,6 +203,45 @@ def test_a_changed_ending_is_a_difference(scripts, old, new):
         assert (report["exit"], report["difference"]["is_ending"]) == (1, True)
 
 
+@pytest.mark.parametrize(
+    "end",
+    [
+        "w = w - K * w.grad",
+        "print((w * K > 0).mean())",
+        "print(['cat', 'dog'][(w * K).argmax()])",
+        "print(eg.topk(w * K, 1).indices)",
+        "from support.tiny_models import tiny_model\n"
+        "print(eg.models.generate(tiny_model(), [2 + K], 3))",
+        "class Average: w = w.detach() * K",
+        "class Average: __slots__ = ['w']\naverage = Average(); average.w = w.detach() * K",
+        "getter = (lambda average: lambda: average)(w.detach() * K)",
+        "eg.optim.SGD([w], lr=0.1).step()\nprint(eg.sum(w * K))\nstep()",
+    ],
+)
+def test_an_ending_is_seen_however_it_is_spelled(scripts, end):
+    assert scripts.record(f"step()\n{end.replace('K', '1')}")["exit"] == 0
+    assert scripts.verify()["exit"] == 0
+    report = scripts.verify(f"step()\n{end.replace('K', '-1')}")
+    assert (report["exit"], report["difference"]["is_ending"]) == (1, True)
+
+
+def test_what_is_read_before_a_later_update_is_no_part_of_the_ending(scripts):
+    source = "sgd = eg.optim.SGD([w], lr=0.1)\nfor _ in 'ab': {}; step(); sgd.step()"
+    scripts.record(source.format("print(w * 5)"))
+    assert scripts.verify(source.format("pass"))["exit"] == 0
+
+
+def test_a_cancelled_script_has_failed(scripts):
+    scripts.record("step()")
+    report = scripts.verify("step()\nraise asyncio.CancelledError")
+    assert (report["exit"], "line 3: CancelledError" in report["error"]) == (2, True)
+
+
+def test_a_golden_does_not_replace_what_the_script_wrote(scripts):
+    report = scripts.record("step()\nwith open('s.json', 'w') as file: file.write('[0.9]')")
+    assert (report["exit"], Path("s.json").read_text()) == (2, "[0.9]")
+
+
 def test_a_changed_metric_is_shown_with_its_line(scripts):
     scripts.record("step()\nprint(eg.sum(w).item())")
     notes = scripts.verify("step()\nprint(eg.mean(w).item())")["difference"]["notes"]
