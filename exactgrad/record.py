@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from exactgrad.backends.selection import use_backend, use_order
-from exactgrad.errors import ArgumentError
+from exactgrad.backends.selection import current_backend, use_backend, use_order
+from exactgrad.errors import ArgumentError, FileError
 from exactgrad.goldens.data_files import read_data
 from exactgrad.goldens.format import write_golden
 from exactgrad.goldens.golden import GOLDEN, DataFile, Golden
@@ -20,10 +20,12 @@ from exactgrad.goldens.pretrained import (
 from exactgrad.goldens.record import Recorder, record
 from exactgrad.goldens.runs import OnStep, Outcome, Run, run_of
 from exactgrad.goldens.scripts import RANDOM, SCRIPT, TORCH_SCRIPT, script_header, script_run
+from exactgrad.goldens.sidecar import facts_of, write_provenance
 from exactgrad.goldens.sweeps import Sweeps
 from exactgrad.models import LanguageModel
 from exactgrad.models.chat import chat_prompt
 from exactgrad.models.sampling import default_temperature
+from exactgrad.provenance import Witness
 from exactgrad.recipes.base import ModelRecipe, Step
 from exactgrad.recipes.datasets import Example, check_range, example_of, parse_ids, spell, spell_ids
 from exactgrad.recipes.pretrained import (
@@ -36,7 +38,7 @@ from exactgrad.recipes.pretrained import (
     score,
     windows_of,
 )
-from exactgrad.scripts.coverage import GapError
+from exactgrad.scripts.coverage import GapError, Note
 from exactgrad.scripts.script import Script
 from exactgrad.scripts.watch import Watcher
 
@@ -69,22 +71,27 @@ def record_script(
     steps: int | None = None,
     random: str | None = None,
 ) -> tuple[Golden, Outcome]:
-    """Run the script on the backend in force, and write its golden to `path`."""
+    """Run the script on the backend in force, and write its golden and its provenance."""
     recipe = TORCH_SCRIPT if is_torch else SCRIPT
     watcher, allowed = watcher_of(recipe, random), None if allow_partial else ()
     run = script_run(Script(script, args), watcher, allowed=allowed, steps=steps)
     header = script_header(args, order, map(read_data, data), recipe, random)
     GOLDEN.check_destination(path, keep=[script, *data])
-    recorder = Recorder(header)
+    recorder, witness = Recorder(header), Witness(script)
     try:
-        recorder.observer.follow(run, header)
+        with witness.watching():
+            recorder.observer.follow(run, header)
     except GapError as error:
         raise GapError(error.gaps, "; --allow-partial pins the rest") from None
     golden, outcome = recorder.golden(), recorder.observer.outcome
     assert outcome is not None
     GOLDEN.check_destination(path)  # again: the script may have written its own results there
     write_golden(golden, path)
-    return golden, outcome
+    try:
+        written = write_provenance(facts_of(witness, current_backend().name), golden, path)
+    except FileError as error:
+        return golden, outcome._replace(warnings=[*outcome.warnings, Note(str(error))])
+    return golden, outcome._replace(provenance=written)
 
 
 def example_from(model: PretrainedModel, text: str | None, ids: str | None) -> Example:

@@ -21,10 +21,13 @@ from exactgrad.goldens import bundled
 from exactgrad.goldens.dumps import DUMP, write_dump
 from exactgrad.goldens.record import Progress
 from exactgrad.goldens.runs import TrainingRun
+from exactgrad.goldens.scripts import recorded_args
+from exactgrad.goldens.sidecar import Origins, WitnessedRun, provenance_path
 from exactgrad.goldens.targets import RunInputs, Target, load_targets
 from exactgrad.goldens.verify import REFERENCE_BUDGET, Verdict, verify
 from exactgrad.io.files import PathLike
 from exactgrad.io.text import counted
+from exactgrad.provenance import Witness
 from exactgrad.spotcheck.checker import SpotChecker
 from exactgrad.spotcheck.plan import SpotPlan
 
@@ -44,6 +47,7 @@ class Result(NamedTuple):
     summary: str
     details: Sequence[str] = ()
     loss: int | None = None  # the golden's bits, at the last step that was checked
+    origins: Origins | None = None  # of a script
 
 
 class Verification:
@@ -61,6 +65,7 @@ class Verification:
         folder: str | None = None,
         dump: str | None = None,
         dump_step: int | None = None,
+        is_reported: bool = False,
     ) -> None:
         """Unless `backend` is imposed, a cluster's workers use their own."""
         self.targets = targets = load_targets(names, inputs)
@@ -71,6 +76,7 @@ class Verification:
             and not (len(targets) == 1 and os.path.isdir(folder))
         ):
             raise ArgumentError("--checkpoints needs a folder that exists, and exactly one golden")
+        self._is_reported = is_reported
         self._selection = None if steps is None else _Selection(targets, steps, folder)
         self.unavailable: dict[str, str] = {}
         self._backends = [backend]
@@ -154,11 +160,19 @@ class Verification:
         start = time.perf_counter()
         span, selection = self._span(target), self._selection
         last = next_entry(golden, span.end)
+        witnessed = self._witnessed(target)
+        target = target._replace(run=witnessed or target.run)
         verdict, spots, segments = self._verify(target, backend, jobs, monitor)
         self._work[target.name] = max(verdict.work, self._work.get(target.name, 0))
         seconds, difference = time.perf_counter() - start, verdict.difference
         is_same = not (difference or (spots and spots.mismatches))
         details = difference.lines() if difference else []
+        origins = None
+        if witnessed and (difference or self._is_reported):
+            origins = witnessed.origins(golden, target.path, backend)
+            details += origins.lines() if difference else []
+        if difference and target.command and target.command[1:] != recorded_args(golden.header):
+            details.append("the script was given other arguments than the recorded ones")
         if golden.is_stopped:
             details.append(f"the golden stops the script after step {golden.steps:,}")
         details += [f"partial golden: {cause}" for cause in golden.partial]
@@ -182,6 +196,7 @@ class Verification:
             "computed_by": sorted(verdict.backends),
             "seconds": round(seconds, 3),
             "difference": difference and difference.as_json(),
+            "provenance": origins and origins.as_json(),
             "stopped": golden.is_stopped,
             "partial": list(golden.partial),
             "warnings": [warning.as_json() for warning in verdict.warnings],
@@ -189,7 +204,14 @@ class Verification:
             **({"workers": [segment._asdict() for segment in segments]} if segments else {}),
             "stretch": selection and selection.as_json(not difference),
         }
-        return Result(report | findings, summary, details, last.loss)
+        return Result(report | findings, summary, details, last.loss, origins)
+
+    def _witnessed(self, target: Target) -> WitnessedRun | None:
+        """Digests of a script's files take time, so only if they may be wanted."""
+        script, has_file = self._inputs.script, os.path.isfile(provenance_path(target.path))
+        if script and target.command and (has_file or self._is_reported):
+            return WitnessedRun(target.run, Witness(script.path, script.workdir))
+        return None
 
     def _verify(
         self, target: Target, backend: str, jobs: VerifyJobs | None, monitor: Monitor

@@ -25,7 +25,7 @@ LAYERS = [
     "hyperparameters random api",
     "nn optim autograd",
     "models foreign",
-    "scripts",
+    "scripts provenance",
     "torch",
     "recipes",
     "goldens",
@@ -33,7 +33,7 @@ LAYERS = [
     "torch_audit",
     "record",
     "cluster teach",
-    "train verify",
+    "train verify review",
     "bench",
     "exactgrad_cli __main__",
 ]

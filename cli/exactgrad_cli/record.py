@@ -72,6 +72,8 @@ def record(
     if golden.is_stopped:
         report_line(f"stopped the script after step {golden.steps:,}; so will verify")
     report_line(f"digest {golden.digest}")
+    if outcome.provenance:
+        report_line(f"provenance in {outcome.provenance}")
     for gap in outcome.gaps:
         report_line(f"partial golden: {gap}")
     for warning in outcome.warnings:
@@ -82,6 +84,7 @@ def record(
             "steps": golden.steps,
             **loss_report(golden.entries[-1].loss),
             "digest": golden.digest,
+            "provenance": outcome.provenance,
             "stopped": golden.is_stopped,
             "partial": list(golden.partial),
             "warnings": [warning.as_json() for warning in outcome.warnings],

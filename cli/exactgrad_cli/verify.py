@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     help="Have the reference recompute N random results of every primitive call.",
 )
 @click.option("--seed", type=int, metavar="S", help="Chooses those results.  [default: fresh]")
+@single_option("--report", metavar="FILE", help="Write a page for a review: HTML, or FILE.md.")
 @cluster_options
 @threads_option
 @json_option
@@ -74,6 +75,7 @@ def verify(
     dump_step: int | None,
     spot_check: int | None,
     seed: int | None,
+    report: str | None,
 ) -> int:
     """Compute each GOLDEN's run again and compare the bits.
 
@@ -84,6 +86,7 @@ def verify(
     from exactgrad.goldens.pretrained import PretrainedModel
     from exactgrad.goldens.targets import RunInputs, Script
     from exactgrad.record import watched_script
+    from exactgrad.review import Review
     from exactgrad.spotcheck.plan import SpotPlan, fresh_seed
     from exactgrad.verify import ALL_BACKENDS, Verification
 
@@ -101,6 +104,8 @@ def verify(
         raise click.UsageError("--workdir needs --script SCRIPT.py")
     if dump_step and dump is None:
         raise click.UsageError("--dump-step needs --dump FILE")
+    keep = [path for path in (*goldens, *data, script, dump) if path]
+    review = None if report is None else Review(report, keep)
     inputs = RunInputs(
         data,
         None if script is None else Script(script, args, watched_script, workdir),
@@ -117,16 +122,23 @@ def verify(
         folder=folder,
         dump=dump,
         dump_step=dump_step,
+        is_reported=review is not None,
     )
     width, reports = max(len(target.name) for target in verification.targets), []
-    with unsaved_work(dump is not None), chosen_cluster(verification.imposed_backends) as cluster:
+    at_stake = unsaved_work(dump is not None or review is not None)
+    with at_stake, chosen_cluster(verification.imposed_backends) as cluster:
         if spots:
             report_line(f"spot checks: --spot-check {spots.count} --seed {spots.seed}")
-        for report, summary, details, loss in verification.results(_monitor, cluster):
-            status = "DIFFERENT" if report["status"] == "different" else report["status"]
-            line = f"{status:9}  {report['golden']:{width}}  {report['backend']:9}  {summary}"
-            report_line(line, details)
-            reports.append(report | loss_report(loss))
+        for result in verification.results(_monitor, cluster):
+            found = result.report
+            status = "DIFFERENT" if found["status"] == "different" else found["status"]
+            line = f"{status:9}  {found['golden']:{width}}  {found['backend']:9}  {result.summary}"
+            report_line(line, result.details)
+            reports.append(found | loss_report(result.loss))
+            if review:
+                review.add(verification.targets, result)
+        if review:
+            review.write("SAME" if verification.is_same else "DIFFERENT", [*verification.summary()])
     for line in verification.summary():
         report_line(line)
     print_json(

@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     gaps: Sequence[Note]
     warnings: Sequence[Note]
     is_stopped: bool = False  # at the number of steps that was asked for
+    provenance: str | None = None  # the file that `record` wrote beside the golden
 
 
 OnStep: TypeAlias = Callable[[Computed], None]

@@ -14,6 +14,7 @@ from exactgrad.goldens.golden import DataFile, Golden, Header
 from exactgrad.goldens.pretrained import TEXT, PretrainedModel, pinned_run, pins_tokens_of
 from exactgrad.goldens.runs import Run, TrainingRun, run_of
 from exactgrad.goldens.scripts import SCRIPT_VERSION, is_script, recorded_args
+from exactgrad.goldens.sidecar import without_sidecars
 from exactgrad.io.documents import excerpt
 from exactgrad.io.files import PathLike
 from exactgrad.recipes import BUNDLED, LARGE, MODEL_RECIPES, RECIPES
@@ -55,7 +56,8 @@ def load_targets(names: Sequence[str], inputs: RunInputs) -> list[Target]:
     if inputs.model and not names:
         raise ArgumentError(f"--model needs a golden: a file, or one of {', '.join(LARGE)}")
     if names:
-        targets = [_load(name, _bundled_as(name), inputs) for name in dict.fromkeys(names)]
+        goldens = dict.fromkeys(without_sidecars(names))
+        targets = [_load(name, _bundled_as(name), inputs) for name in goldens]
     else:
         for orphan in bundled.orphans():
             raise FileError(f"the bundled golden {orphan} is orphaned: no recipe writes it")

@@ -111,7 +111,7 @@ class Processes:
 
     def _prepare(self, prepare: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
         """The child unpickles this before it imports the script, which may compute already."""
-        return prepare(name) | {"exactgrad": _CalledWhenUnpickled(self._entry())}
+        return prepare(name) | {"exactgrad": CalledWhenUnpickled(self._entry())}
 
     def _start(self, start: Callable[..., None], process: BaseProcess) -> None:
         start(process)
@@ -139,7 +139,7 @@ class Processes:
         unregister(function)
 
 
-class _CalledWhenUnpickled:
+class CalledWhenUnpickled:
     def __init__(self, function: Callable[[], None]) -> None:
         self._function = function
 
