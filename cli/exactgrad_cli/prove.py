@@ -53,6 +53,7 @@ def prove(
 
     An OP is neg, abs, relu, sqrt, exp, log, sin, cos, tanh, erf, sigmoid, silu, add, sub, mul, div,
     pow, maximum, minimum, compare, fma, unfused, sum, dot or matmul; with none, all are checked.
+    Only by name: dot:fma and matmul:fma, for the order runs:fma; matmul:mma, for tensor cores.
     The default is a quick pass. Run an interrupted command again, and it goes on where it stopped.
     """
     from exactgrad.prove import runner

@@ -55,7 +55,7 @@ def distances_backward(be: Backend, g: Array, a: Array, b: Array, p: float, y: A
     parts = []
     for rows, d in _differences(be, a, b):
         slopes = be.map(_SLOPES.get(p, _slope), d, y[:, rows, :, None], p)
-        parts.append(be.matmul(g[:, rows, None], slopes)[:, :, 0])
+        parts.append(be.scalar_cores.matmul(g[:, rows, None], slopes)[:, :, 0])
     return be.concat(parts, 1)
 
 

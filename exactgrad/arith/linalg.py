@@ -88,7 +88,7 @@ def solve_triangular(be: Backend, a: Array, b: Array, upper: bool, unit: bool = 
     x = b[:, :0]
     for i in range(a.shape[-1]):
         row = slice(i, i + 1)
-        known, pivot = be.matmul(a[:, row, :i], x), 1 if unit else a[:, row, row]
+        known, pivot = be.scalar_cores.matmul(a[:, row, :i], x), 1 if unit else a[:, row, row]
         x = be.concat([x, be.map(lambda b, s, d: (b - s) / d, b[:, row], known, pivot)], 1)
     return x
 
@@ -98,7 +98,7 @@ def cholesky(be: Backend, a: Array) -> tuple[Array, Indices]:
     batch, n, _ = a.shape
     factor, failed = a[..., :0], np.zeros((batch, n), bool)
     for j in range(n):
-        known = be.matmul(factor[:, j:], transposed(factor[:, j : j + 1]))
+        known = be.scalar_cores.matmul(factor[:, j:], transposed(factor[:, j : j + 1]))
         rest = be.map(lambda a, s: a - s, a[:, j:, j : j + 1], known)
         failed[:, j] = ~(to_host(rest[:, 0, 0]) > 0)
         root = be.map(sqrt, rest[:, :1])
@@ -223,7 +223,7 @@ def householder(be: Backend, a: Array) -> Reflectors:
 
 def _reflected(be: Backend, tail: Array, tau: Array, x: Array) -> Array:
     v = be.concat([identity(be, len(x), 1, 1), tail[:, None]], 2)
-    weights = be.map(lambda tau, s: tau * s, tau[..., None], be.matmul(v, x))
+    weights = be.map(lambda tau, s: tau * s, tau[..., None], be.scalar_cores.matmul(v, x))
     return be.map(_less_product, x, transposed(v), weights)
 
 
@@ -252,7 +252,7 @@ def exponential(be: Backend, a: Array) -> Array:
     small = be.map(lambda a, scale: a * scale, a, _powers_of_two(be, -halvings))
     y = one = identity(be, *a.shape)
     for k in range(_TAYLOR_TERMS, 0, -1):
-        y = be.map(lambda one, s, k: one + s / k, one, be.matmul(small, y), k)
+        y = be.map(lambda one, s, k: one + s / k, one, be.scalar_cores.matmul(small, y), k)
     for step in range(halvings.max(initial=0)):
-        y = where(be, step < halvings, be.matmul(y, y), y)
+        y = where(be, step < halvings, be.scalar_cores.matmul(y, y), y)
     return y

@@ -131,7 +131,7 @@ def resize(be: Backend, x: Array, axis: int, taps: Taps) -> Array:
     lines = x.swapaxes(0, axis)
     flat = lines.reshape(len(lines), prod(lines.shape[1:]))
     taken = be.take(be.concat([flat, be.zeros(flat[:1].shape)], 0), taps.pixels)
-    y = be.matmul(taps.weights[:, None], taken)
+    y = be.scalar_cores.matmul(taps.weights[:, None], taken)
     return y.reshape(len(y), *lines.shape[1:]).swapaxes(0, axis)
 
 
@@ -230,7 +230,7 @@ class GridSampler:
         """[N, P, C]"""
         if self.mode == "nearest":
             return self._read(x)[:, :, 0]
-        return self.be.matmul(self._weights()[:, :, None], self._read(x))[:, :, 0]
+        return self.be.scalar_cores.matmul(self._weights()[:, :, None], self._read(x))[:, :, 0]
 
     def backward_to_images(self, g: Array) -> Array:
         be, (batch, _, channels), area = self.be, g.shape, prod(self.image)

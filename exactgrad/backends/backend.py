@@ -23,7 +23,7 @@ from exactgrad.backends.arrays import (
 )
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.backends.kernels import Kernels
-from exactgrad.backends.orders import Order
+from exactgrad.backends.orders import DEFAULT_ORDER, Order, TensorCoreOrder, find_order
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
 from exactgrad.errors import ArgumentTypeError, ShapeError
@@ -72,6 +72,13 @@ class Backend:
         if self.format is BINARY64:
             return self
         return Backend(self.kernels.in_binary64(), self.order, self.numerics)
+
+    @cached_property
+    def scalar_cores(self) -> "Backend":
+        """Without tensor cores: for sums that use `matmul` and are no matrix product to a user."""
+        if not isinstance(self.order, TensorCoreOrder):
+            return self
+        return Backend(self.kernels, find_order(DEFAULT_ORDER), self.numerics)
 
     def cast(self, x: Array) -> Array:
         """Real numbers of any type, on the host or on a backend, rounded once to this format."""

@@ -13,11 +13,13 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Floats, Indices, Shape, broadcast_shapes
+from exactgrad.backends import tensor_cores
+from exactgrad.backends.arrays import Array, Floats, Indices, Shape, broadcast_shapes, to_host
 from exactgrad.backends.formula import Formula, Number, Scalar, fma, select
 from exactgrad.backends.halves import Halves, round_to_halves, widen_halves
 from exactgrad.backends.spans import Spans
 from exactgrad.softfloat.formats import BINARY32, Format
+from exactgrad.softfloat.tensor_cores import Core
 
 # a, b, start, terms and wanted, as for `Kernels.matmul`.
 Product: TypeAlias = tuple[Array, Array, Array | None, Spans | None, Spans | None]
@@ -115,6 +117,13 @@ class Kernels(ABC):
         factors = [a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :]]
         y = _fused_runs(self, [*factors, *_as_operands(self, live)], start, run)
         return y if wanted is None else self.map(lambda y: y, [y], y.shape, wanted)[0]
+
+    def mma(self, a: Array, b: Array, live: Array | None, core: Core) -> Array:
+        """a b by a tensor core's blocks, from +0 and into binary32. Its format holds a and b.
+
+        `live`, on the host, masks the (i, k) of a, which is zero where it is masked.
+        """
+        return self.adopt(tensor_cores.multiply(to_host(a), to_host(b), live, core))
 
     @abstractmethod
     def max(self, x: Array, spans: Spans | None) -> Array:

@@ -24,19 +24,23 @@ from exactgrad.backends.arrays import (
 )
 from exactgrad.backends.formula import Formula, fma, select
 from exactgrad.backends.kernels import Kernels
+from exactgrad.backends.narrowing import limits, rounded
 from exactgrad.backends.spans import Spans
 from exactgrad.errors import ArgumentError
 from exactgrad.softfloat.formats import (
     BINARY32,
     MAGNITUDE,
+    NARROW_FORMATS,
     NON_FINITE,
     SIGN,
     Format,
+    narrow_name,
     unpack,
     with_sign,
 )
 from exactgrad.softfloat.nan import canonical_nan
 from exactgrad.softfloat.rounding import round_to_format
+from exactgrad.softfloat.tensor_cores import CHIPS, WIDENED_ORDER, Core, find_core, known_pairs
 
 RUN_LENGTH = 256
 
@@ -122,6 +126,59 @@ def plus(kernels: Kernels, a: Array, b: Array) -> Array:
 
 def rounded_terms(kernels: Kernels, factors: Sequence[Array]) -> Array:
     return factors[0] if len(factors) == 1 else apply(kernels, lambda a, b: a * b, *factors)
+
+
+@dataclass(frozen=True)
+class TensorCoreOrder(Order):
+    """Binary32 matrix products are a chip's. Every other sum is under `runs`."""
+
+    is_chain: ClassVar[bool] = False
+    may_split: ClassVar[bool] = False
+
+    chip: str
+    format: str | None  # the bridge takes a missing one from each product's own dtype
+
+    def matmul(
+        self,
+        kernels: Kernels,
+        a: Array,
+        b: Array,
+        start: Array | None,
+        terms: Spans | None,
+        wanted: Spans | None,
+    ) -> Array:
+        if kernels.format is not BINARY32:
+            return super().matmul(kernels, a, b, start, terms, wanted)
+        if self.format is None:
+            raise ArgumentError(
+                f"outside the PyTorch bridge the order {self.name} needs a format, as in "
+                f"{self.name}:binary16; there are {known_pairs()}"
+            )
+        core = find_core(self.chip, self.format)
+        bounds = [kernels.constant(bound) for bound in limits(NARROW_FORMATS[self.format])]
+        a, b = (apply(kernels, rounded, x, *bounds) for x in (a, b))
+        live = None if terms is None else terms.mask(a.shape[-1])
+        if live is not None:
+            [a] = _masked(kernels, kernels.adopt(live.astype(np.float32)), a)
+        multiply = partial(_in_groups, kernels) if core.is_widened else kernels.mma
+        y = multiply(a, b, live, core)
+        y = y if start is None else plus(kernels, start, y)
+        return y if wanted is None else apply(kernels, lambda y: y, y, spans=wanted)
+
+
+def _in_groups(kernels: Kernels, a: Array, b: Array, live: Array | None, core: Core) -> Array:
+    """Each group of terms is a product of its own, and IEEE's addition joins them."""
+    core, depth, size = core._replace(is_widened=False), a.shape[-1], len(WIDENED_ORDER)
+    total = kernels.mma(a[..., :0], b[..., :0, :], None, core)
+    terms = [x.swapaxes(0, axis) for x, axis in ((a, -1), (b, -2))]
+    zeros = [kernels.broadcast_to(kernels.constant(0), (1, *x.shape[1:])) for x in terms]
+    a, b = (kernels.concat(both, 0) for both in zip(terms, zeros, strict=True))
+    for first in range(0, depth, size):
+        ids = np.minimum(first + np.array(WIDENED_ORDER, np.int64), depth)
+        factors = kernels.take(a, ids).swapaxes(0, -1), kernels.take(b, ids).swapaxes(0, -2)
+        mask = None if live is None else live[:, np.minimum(ids, depth - 1)]
+        total = plus(kernels, total, kernels.mma(*factors, mask, core))
+    return total
 
 
 @dataclass(frozen=True)
@@ -312,7 +369,7 @@ _PLAIN = {
         TermOrder("exact", None, exact),
     )
 }
-_CHOICES = ", ".join([*_PLAIN, "lanes:W", "lanes:W:fma", "warp:W", "strided:T"])
+_CHOICES = ", ".join([*_PLAIN, "lanes:W", "lanes:W:fma", "warp:W", "strided:T", "mma:CHIP:FORMAT"])
 
 
 def find_order(name: str) -> Order:
@@ -325,6 +382,8 @@ def _order(name: str) -> Order:
     clean = ":".join(part.strip() for part in name.lower().split(":"))
     if clean in _PLAIN:
         return _PLAIN[clean]
+    if clean.partition(":")[0] == "mma":
+        return _tensor_core_order(*clean.split(":", 2)[1:])
     match = _WITH_WIDTH.fullmatch(clean)
     if not match or (match[3] and match[1] != "lanes"):
         raise ArgumentError(f"unknown order {name!r}; choose from {_CHOICES}, as in lanes:16")
@@ -339,3 +398,14 @@ def _order(name: str) -> Order:
         "strided": partial(strided, width),
     }
     return TermOrder(f"{kind}:{width}{fused}", None, totals[kind])
+
+
+def _tensor_core_order(chip: str = "", format: str | None = None) -> Order:
+    if format is None:
+        if chip not in CHIPS:
+            raise ArgumentError(f"there is no chip {chip!r:.40}; there are {known_pairs()}")
+        return TensorCoreOrder(f"mma:{chip}", RUN_LENGTH, chip, None)
+    find_core(chip, format)
+    return TensorCoreOrder(
+        f"mma:{chip}:{narrow_name(format)}", RUN_LENGTH, chip, narrow_name(format)
+    )

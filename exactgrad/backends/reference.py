@@ -23,6 +23,7 @@ from exactgrad.backends.trace import trace
 from exactgrad.scopes import setting
 from exactgrad.softfloat.formats import BINARY32, BINARY64, Format
 from exactgrad.softfloat.nan import canonical_nan
+from exactgrad.softfloat.tensor_cores import Core, accumulate
 
 ZERO = 0x00000000
 
@@ -33,6 +34,7 @@ def power_of(x: int, y: int, fmt: Format = BINARY32) -> int:
     return sf.pow(x, y, None, fmt)
 
 
+_Factors: TypeAlias = tuple[list[int], list[int], list[int]]
 _Operations: TypeAlias = dict[str, Callable[..., int]]
 
 _ARITHMETIC: _Operations = {
@@ -158,6 +160,20 @@ def _starts(start: Array | None, shape: Shape) -> list[int]:
     return [ZERO] * prod(shape) if start is None else _elements(start, shape)
 
 
+def _rows_and_columns(a: Array, b: Array, live: Array) -> tuple[Shape, Iterable[_Factors]]:
+    """A product's shape, and for each result its row, its column and which terms are live."""
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    rows = zip(_rows(a, (*batch, m, k)), _rows(live, (*batch, m, k)), strict=True)
+    columns = _rows(b.swapaxes(-1, -2), (*batch, n, k))
+    factors = (
+        (row, column, is_live)
+        for i, (row, is_live) in enumerate(rows)
+        for column in columns[i // m * n : (i // m + 1) * n]
+    )
+    return (*batch, m, n), factors
+
+
 class ReferenceKernels(HostKernels):
     name = "reference"
 
@@ -216,22 +232,20 @@ class ReferenceKernels(HostKernels):
         wanted: Spans | None,
         run: int | None,
     ) -> Array:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        (m, k), n = a.shape[-2:], b.shape[-1]
-        rows = zip(_rows(a, (*batch, m, k)), _live_rows(terms, (*batch, m, k)), strict=True)
-        columns = _rows(b.swapaxes(-1, -2), (*batch, n, k))
-        shape = (*batch, m, n)
-        factors = (
-            (row, column, live)
-            for i, (row, live) in enumerate(rows)
-            for column in columns[i // m * n : (i // m + 1) * n]
-        )
+        shape, factors = _rows_and_columns(a, b, _liveness(terms, a.shape))
         sums = zip(factors, _starts(start, shape), _live_elements(wanted, shape), strict=True)
         totals = [
             total(_products(*pairs, self.format), first, run, self.format) if is_wanted else ZERO
             for pairs, first, is_wanted in sums
         ]
         return floats_from_bits(totals, shape, self.format)
+
+    def mma(self, a: Array, b: Array, live: Array | None, core: Core) -> Array:
+        shape, factors = _rows_and_columns(a, b, np.array(live is None or live, np.uint32))
+        totals = [
+            accumulate(row, _masked(column, mask), ZERO, core) for row, column, mask in factors
+        ]
+        return floats_from_bits(totals, shape)
 
     def max(self, x: Array, spans: Spans | None) -> Array:
         rows = zip(_rows(x, x.shape), _live_rows(spans, x.shape), strict=True)

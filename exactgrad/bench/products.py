@@ -18,7 +18,7 @@ from exactgrad.tensors import Tensor
 _SIZES = ((256, 256, 256), (1024, 1024, 1024), (128, 576, 1536))
 _FORMS = {"a b": (False, False), "aᵀ b": (True, False), "a bᵀ": (False, True)}
 _GOAL = 1.15
-_ORDER_GOALS = {"runs:fma": 1.1}
+_ORDER_GOALS = {"runs:fma": 1.1, "mma:h100:bfloat16": 5.0}
 _DEVICE_GOALS = {1024: None, 4096: 2.5}
 
 

@@ -40,9 +40,10 @@ def find_proof(name: str, is_pinned: bool = True) -> Proof:
         return sweeps.Sweep(name, is_pinned)
     if name in arithmetic.CASES:
         return arithmetic.Arithmetic(name)
-    if name in sums.NAMES:
+    if name in (*sums.NAMES, *sums.ON_REQUEST):
         return sums.Sums(name)
-    raise ArgumentError(f"there is no proof of {name!r}; choose from {', '.join(NAMES)}")
+    choices = ", ".join([*NAMES, *sums.ON_REQUEST])
+    raise ArgumentError(f"there is no proof of {name!r}; choose from {choices}")
 
 
 def parse_slices(text: str) -> Sequence[str]:

@@ -20,29 +20,42 @@ from exactgrad.backends.spans import Spans
 from exactgrad.backends.threads import using_threads
 from exactgrad.prove.proof import QUICK, Proof, Result, require_same
 from exactgrad.recipes.case import Samples
-
-NAMES = ("sum", "dot", "matmul")
+from exactgrad.softfloat.tensor_cores import CHIPS, formats_of
 
 # Either side of every vector width, tile, packed block and run.
 _NARROW = (1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65)
 _EDGES = (*_NARROW, 127, 128, 129, 255, 256, 257, 511, 512, 513)
 _LONG = (4096, 16383, 16385, 65535, 65536, 65537, 65793)
 _ORDERS = ("runs", "runs", "sequential")
+_TENSOR_CORES = tuple(f"mma:{chip}:{name}" for chip in CHIPS for name in formats_of(CHIPS[chip]))
+# Each proof's primitive, the orders that it draws from, and what it calls them.
+_KINDS = {
+    **{name: (name, _ORDERS, "both orders") for name in ("sum", "dot", "matmul")},
+    "dot:fma": ("dot", ("runs:fma",), "runs:fma"),
+    "matmul:fma": ("matmul", ("runs:fma",), "runs:fma"),
+    "matmul:mma": ("matmul", _TENSOR_CORES, "the tensor cores' orders"),
+}
+NAMES = ("sum", "dot", "matmul")
+# numpy emulates these orders slowly, so they are checked only by name.
+ON_REQUEST = tuple(name for name in _KINDS if name not in NAMES)
 _THREADS = (1, 2, 3, 4)
 _ROUNDS = 16
 _MOST_TERMS = {QUICK: 1 << 20, "": 1 << 23}
+_EMULATION_COST = 16  # numpy's and the reference's, under the other orders
 _TERMS_WORTH_THREADS = 1 << 19
 _REFERENCE_TERMS = 1 << 12
 
 
 class Sums(Proof):
-    method = (
-        "ragged shapes in six layouts on one to four threads, with starts and masks, under both "
-        "orders; the reference on small results and on a sample of large ones, numpy on the rest"
-    )
-
     def __init__(self, name: str) -> None:
         self.name = name
+        self._primitive, self._orders, orders = _KINDS[name]
+        self._cost = 1 if name in NAMES else _EMULATION_COST
+        self.method = (
+            "ragged shapes in six layouts on one to four threads, with starts and masks, under "
+            f"{orders}; the reference on small results and on a sample of large ones, numpy on "
+            "the rest"
+        )
 
     def pieces(self, exhaustive: bool) -> Sequence[str]:
         return super().pieces(exhaustive)[:_ROUNDS]
@@ -62,7 +75,7 @@ class Sums(Proof):
                     found = problem.solved(backend, layouts)
                 case = f"{problem}, {' and '.join(layouts)}, on {threads} threads"
                 require_same(case, backend, found, "row-major numpy", right)
-            for backend in backends:
+            for backend in (name for name in backends if self._cost == 1 or name != "numpy"):
                 _check_copies(problem, backend, _THREADS[1 + number % 3], right)
             hasher.update(right.astype("<u4").data)
             cases += right.size
@@ -70,13 +83,18 @@ class Sums(Proof):
 
     def _shapes(self, samples: Samples, piece: str) -> Iterator[Shape]:
         """Each edge on each axis of (batch, m, n, k), with the other sizes drawn to fit."""
-        free = (1, 2, 3) if self.name == "matmul" else (1, 3)
+        free = (1, 2, 3) if self._primitive == "matmul" else (1, 3)
         fixed = [*product(free, _EDGES), *product([3], _LONG)]
+        if self._cost > 1:
+            # A tensor core has no runs, and so nothing new happens in a very long sum.
+            fixed = fixed[: -len(_LONG)] if self._orders is _TENSOR_CORES else fixed
+            fixed = fixed[::-7] if piece == QUICK else fixed
+        most = _MOST_TERMS.get(piece, _MOST_TERMS[""]) // self._cost
         for axis, size in fixed:
             shape = [1, 1, 1, 1]
             shape[axis] = size
             for other in (*(other for other in reversed(free) if other != axis), 0):
-                room = _MOST_TERMS.get(piece, _MOST_TERMS[""]) // prod(shape) // (4 - len(free))
+                room = most // prod(shape) // (4 - len(free))
                 sizes = [size for size in (_EDGES if other else (1, 1, 2, 3)) if size <= room]
                 shape[other] = _pick(samples, sizes or [1])
             yield tuple(shape)
@@ -95,8 +113,8 @@ class Sums(Proof):
         start = values(batch, m, n) if _pick(samples, (0, 1)) else None
         first, stop = np.sort(np.clip(samples.integers(-k, 2 * k + 1, (2, m)), 0, k), axis=0)
         spans = Spans(first, stop, k) if _pick(samples, (0, 0, 1)) else None
-        order = _ORDERS[_pick(samples, range(len(_ORDERS)))]
-        return _Problem(self.name, order, values(batch, m, k), others[self.name](), start, spans)
+        name, order = self._primitive, self._orders[_pick(samples, range(len(self._orders)))]
+        return _Problem(name, order, values(batch, m, k), others[name](), start, spans)
 
 
 class _Problem(NamedTuple):

@@ -3,7 +3,7 @@
 A released list never changes: start a new one instead.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -305,14 +305,34 @@ def _under(order: str, function: Callable[..., Tensor], *operands: Tensor) -> Te
         return function(*operands)
 
 
+def _cases_under(order: str, cases: Iterable[Case]) -> list[Case]:
+    return [
+        replace(case, name=f"{order}: {case.name}", function=partial(_under, order, case.function))
+        for case in cases
+    ]
+
+
 def order_cases() -> Iterator[list[Case]]:
     for order in _OTHER_ORDERS:
-        yield [
-            replace(
-                case, name=f"{order}: {case.name}", function=partial(_under, order, case.function)
-            )
-            for case in _ORDER_CASES
-        ]
+        yield _cases_under(order, _ORDER_CASES)
+
+
+_OTHER_CORES = ("v100:binary16", "a100:tf32", "ada:fp8_e4m3", "b200:fp8_e5m2")
+_HARDWARE_CASES = (
+    Case("matmul", ops.matmul, {"a": (2, 37), "b": (37, 2)}),
+    Case("matmul, subnormal", ops.matmul, {"a": (2, 9), "b": (9, 2)}, "subnormal", "a"),
+    Case("matmul, non-finite", ops.matmul, {"a": (2, 5), "b": (5, 6)}, "non-finite", "b"),
+    Case("attention", ops.attention, {"q": (1, 2, 3, 3), "k": (1, 1, 4, 3), "v": (1, 1, 4, 3)}),
+    Case("conv2d", ops.conv2d, {"x": (1, 2, 3, 4), "w": (2, 2, 3, 3)}),
+)
+
+
+def hardware_order_cases() -> Iterator[list[Case]]:
+    """Fused multiply-add and tensor cores."""
+    for order in ("runs:fma", "mma:h100:bfloat16"):
+        yield _cases_under(order, _HARDWARE_CASES)
+    for core in _OTHER_CORES:
+        yield _cases_under(f"mma:{core}", _HARDWARE_CASES[:1])
 
 
 _WIDE = (131, 523)
@@ -448,6 +468,7 @@ _KERNELS = _recipe(
     narrow_cases,
 )
 _ORDERS = _recipe("ops-orders", order_cases)
+_HARDWARE = _recipe("ops-fma-mma", hardware_order_cases)
 _HARD = _recipe("ops-hard-inputs", hard_cases)
 _EVERYDAY = _recipe(
     "ops-everyday", everyday.function_cases, everyday.training_cases, everyday.derivative_cases
@@ -458,12 +479,13 @@ _RAGGED_SUMS = _recipe("ops-ragged-sums", ragged_sum_cases)
 _SMALL = (_ELEMENTWISE, _LINEAR, _ROWS, _MIXERS, _LONG_SUMS, _GPT2, _KERNELS, _ORDERS)
 _MEDIUM = (_RAGGED, _RAGGED_SUMS)
 
-RECIPES = (*_SMALL, _HARD, _EVERYDAY, *_MEDIUM)
+RECIPES = (*_SMALL, _HARD, _EVERYDAY, _HARDWARE, *_MEDIUM)
 BUNDLED = (
     *(Bundled(recipe.name, "small", recipe, CaseSettings()) for recipe in _SMALL),
     Bundled("ops-long-sums-sequential", "small", _LONG_SUMS, CaseSettings(), "sequential"),
     Bundled(_HARD.name, "small", _HARD, CaseSettings(), numerics=2),
     Bundled(_EVERYDAY.name, "small", _EVERYDAY, CaseSettings(), numerics=2),
+    Bundled(_HARDWARE.name, "small", _HARDWARE, CaseSettings(), numerics=2),
     *(Bundled(recipe.name, "medium", recipe, CaseSettings()) for recipe in _MEDIUM),
     Bundled("ops-ragged-sums-sequential", "medium", _RAGGED_SUMS, CaseSettings(), "sequential"),
 )

@@ -35,6 +35,7 @@ from exactgrad.softfloat.logarithm import log, log1p
 from exactgrad.softfloat.nan import is_nan
 from exactgrad.softfloat.power import pow
 from exactgrad.softfloat.python_numbers import from_number, to_float, to_fraction
+from exactgrad.softfloat.tensor_cores import mma
 from exactgrad.softfloat.text import parse, to_decimal, to_hex
 from exactgrad.softfloat.trigonometric import cos, sin
 
@@ -65,6 +66,7 @@ __all__ = [
     "lt_quiet",
     "maximum",
     "minimum",
+    "mma",
     "mul",
     "neg",
     "parse",

@@ -42,12 +42,39 @@ TF32 = Format(exponent_bits=8, fraction_bits=10)
 BINARY32 = Format(exponent_bits=8, fraction_bits=23)
 BINARY64 = Format(exponent_bits=11, fraction_bits=52)
 
+NARROW_FORMATS = {
+    "binary16": BINARY16,
+    "bfloat16": BFLOAT16,
+    "tf32": TF32,
+    "fp8_e4m3": FP8_E4M3,
+    "fp8_e5m2": FP8_E5M2,
+}
+_OTHER_NAMES = {
+    "binary16": ("float16", "fp16", "half"),
+    "bfloat16": ("bf16",),
+    "tf32": ("tensorfloat32",),
+    "fp8_e4m3": ("e4m3", "e4m3fn"),
+    "fp8_e5m2": ("e5m2",),
+}
+
 SIGN = 0x80000000
 MAGNITUDE = 0x7FFFFFFF
 INFINITY = 0x7F800000
 ONE = 0x3F800000
 
 NON_FINITE = 1 << 20  # the exponent that `unpack` gives an infinity or a NaN
+
+
+def narrow_name(name: str) -> str:
+    """The key in NARROW_FORMATS for any of a format's names, in any letter case."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"a format is a name such as 'bfloat16', not {name!r:.40}")
+    key = "".join(filter(str.isalnum, name.lower()))
+    for own, aliases in _OTHER_NAMES.items():
+        prefixes = ("", "fp8", "float8") if NARROW_FORMATS[own].width == 8 else ("",)
+        if key == own or key in (prefix + alias for prefix in prefixes for alias in aliases):
+            return own
+    raise ArgumentError(f"there is no format {name!r:.40}: choose from {', '.join(NARROW_FORMATS)}")
 
 
 def pattern(bits: Any, fmt: Format = BINARY32) -> int:

@@ -13,7 +13,7 @@ from exactgrad.backends.arrays import Array, Indices, Shape, canonical_bits, for
 from exactgrad.backends.backend import Backend, Call
 from exactgrad.backends.formula import Formula, select
 from exactgrad.backends.kernels import Kernels
-from exactgrad.backends.orders import Order, apply
+from exactgrad.backends.orders import Order, TensorCoreOrder, apply
 from exactgrad.backends.reference import ZERO, ReferenceKernels, compare_ranks, evaluate, total
 from exactgrad.backends.spans import Spans
 from exactgrad.softfloat.nan import canonical_nan
@@ -176,9 +176,12 @@ def _matmul(
         row, column = element[:-1], (*element[:-2], element[-1])
         factors = _part_at(a, row, free_axes=1), _part_at(columns, column, free_axes=1)
         first = None if start is None else start[*element, ...]
-        _check_total(
-            spot, result, element, _Terms(*factors, first, _live_in_row(terms, row, length))
-        )
+        own = _Terms(*factors, first, _live_in_row(terms, row, length))
+        if not isinstance(spot.backend.order, TensorCoreOrder):
+            _check_total(spot, result, element, own)
+        elif length <= _LONGEST_ROW:
+            spot.coverage.arithmetic_checked += length
+            spot.check(result, element, own.as_matrix_product(spot.backend.order))
 
 
 def _max(spot: Inspection, result: Array, x: Array, spans: Spans | None) -> None:
@@ -250,6 +253,13 @@ class _Terms(NamedTuple):
         start = None if self.start is None else to_host(self.start)
         return _bits_at(order.sum(ReferenceKernels(format_of(self.a)), a, b, start, None), ())
 
+    def as_matrix_product(self, order: Order) -> int:
+        """By the reference, for an order whose matrix products are not its dot products."""
+        row, column = self._on_host(self.a)[None], self._on_host(self.b)[:, None]
+        start = None if self.start is None else to_host(self.start).reshape(1, 1)
+        y = order.matmul(ReferenceKernels(format_of(row)), row, column, start, None, None)
+        return _bits_at(y, (0, 0))
+
     def by_backend(self, backend: Backend, rows: int = 1) -> Array:
         """Cut into equal rows, each of which is at most one run."""
         kernels = backend.kernels
@@ -278,7 +288,7 @@ def _check_total(spot: Inspection, result: Array, element: Index, terms: _Terms)
     must add up to the call's own result.
     """
     order, length = spot.backend.order, len(terms.a)
-    if length > _LONGEST_WHOLE_SUM and order.is_chain:
+    if length > _LONGEST_WHOLE_SUM and (order.run or order.is_chain):
         spot.coverage.calls_in_part = 1
         in_parts = _in_runs if order.run else _in_blocks
         expected = in_parts(spot, element, terms)

@@ -5,9 +5,15 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from exactgrad import softfloat as sf
-from exactgrad.arith.rounding import NARROW_FORMATS, narrow_format
 from exactgrad.errors import ArgumentError
-from exactgrad.softfloat.formats import BINARY32, INFINITY, Format, with_sign
+from exactgrad.softfloat.formats import (
+    BINARY32,
+    INFINITY,
+    NARROW_FORMATS,
+    Format,
+    narrow_name,
+    with_sign,
+)
 from exactgrad.softfloat.nan import canonical_nan
 from exactgrad.teach.rounding import Exact, exact_result
 
@@ -89,7 +95,7 @@ class NumberFormat:
 
 def _narrow(name: str) -> tuple[str, Format]:
     try:
-        layout = narrow_format(name)
+        own = narrow_name(name)
     except ArgumentError as error:
         raise ArgumentError(f"{error} or binary32") from None
-    return next(own for own, (known, *_) in NARROW_FORMATS.items() if known is layout), layout
+    return own, NARROW_FORMATS[own]

@@ -6,7 +6,10 @@ own integer for a float that is out of range.
 """
 
 from collections.abc import Callable, Iterable
-from functools import reduce
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +17,15 @@ import torch
 from numpy.typing import NDArray
 
 from exactgrad.backends.backend import Backend
+from exactgrad.backends.orders import TensorCoreOrder
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import NotCoveredError
-from exactgrad.softfloat.formats import BFLOAT16, BINARY16
+from exactgrad.scopes import setting
+from exactgrad.softfloat.formats import BFLOAT16, BINARY16, narrow_name
 from exactgrad.torch.memory import is_dense
 
 _Host: TypeAlias = NDArray[Any]
+_widened_from: ContextVar[torch.dtype | None] = ContextVar("widened from", default=None)
 
 # Each covered type, and the one that its kernels compute in.
 COMPUTED_IN = {
@@ -39,6 +45,32 @@ TORCH_FLOATS = {theirs: dtype for dtype, theirs in _NUMPY_FLOATS.items()}
 def backend_for(dtype: torch.dtype) -> Backend:
     """The backend whose arrays have the type `COMPUTED_IN[dtype]`."""
     return current_backend().binary64 if dtype is torch.float64 else current_backend()
+
+
+def backend_for_products(dtype: torch.dtype, operands: Iterable[torch.Tensor]) -> Backend:
+    """Under `mma:CHIP`, the call's own type names the format of its products."""
+    be = backend_for(dtype)
+    if not isinstance(be.order, TensorCoreOrder) or be.order.format is not None:
+        return be
+    own = _widened_from.get() or _first_float(operands)
+    return _on_tensor_cores(be, be.order, own) if own in HALF_FORMATS else be.scalar_cores
+
+
+def widened_from(operands: Iterable[torch.Tensor]) -> AbstractContextManager[None]:
+    """For a kernel that calls others on float32 copies: their products keep its type."""
+    return setting(_widened_from, _widened_from.get() or _first_float(operands))
+
+
+def _first_float(operands: Iterable[torch.Tensor]) -> torch.dtype | None:
+    """Not their promoted type: attention's backward pass also takes a float32 log-sum-exp."""
+    return next((x.dtype for x in operands if is_float(x.dtype)), None)
+
+
+@cache
+def _on_tensor_cores(be: Backend, order: TensorCoreOrder, dtype: torch.dtype) -> Backend:
+    # A format that the chip lacks is an error only once there is a product.
+    format = narrow_name(str(dtype).removeprefix("torch."))
+    return Backend(be.kernels, replace(order, format=format), be.numerics)
 
 
 def why_not_covered(dtype: torch.dtype) -> str:

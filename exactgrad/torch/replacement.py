@@ -16,7 +16,14 @@ from exactgrad.errors import NotCoveredError
 from exactgrad.torch.arrays import as_argument, as_tensor, in_format_of, memory_order, overwrite
 from exactgrad.torch.coverage import result_type
 from exactgrad.torch.cpu_state import default_state
-from exactgrad.torch.dtypes import COMPUTED_IN, backend_for, converted, is_float
+from exactgrad.torch.dtypes import (
+    COMPUTED_IN,
+    backend_for,
+    backend_for_products,
+    converted,
+    is_float,
+    widened_from,
+)
 from exactgrad.torch.kernels.table import (
     FOLLOWERS,
     KERNELS,
@@ -127,7 +134,7 @@ def _elementwise(kernel: Kernel, named: dict[str, Any]) -> Any:
 def _on_arrays(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     kernel, named = KERNELS[operator], _with_type_asked(by_name(operator, args, kwargs))
     dtype, values = result_type(kernel, named), without_options(named)
-    be = backend_for(dtype)
+    be = backend_for_products(dtype, tensors_in(values))
     seen: list[Any] = []
     arrays = kernel.function(be, *[as_argument(be, value, seen) for value in values])
     updates = []
@@ -159,7 +166,7 @@ def _on_tensors(operator: Operator, args: Args, kwargs: Kwargs, inside: _Inside)
     if named.get("dtype"):
         wide["dtype"] = computed_in
     wide_args, wide_kwargs = by_position(wide, args, kwargs)
-    with inside():
+    with widened_from(tensors_in(named.values())), inside():
         result = kernel.function(*wide_args, **wide_kwargs)
     result_types = _result_types(operator, named, dtype, args, kwargs)
     written = {}

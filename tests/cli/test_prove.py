@@ -15,6 +15,7 @@ from exactgrad.backends.threads import get_num_threads
 from exactgrad.prove import oracle, runner, sums, sweeps
 from exactgrad_cli.prove import prove as command
 from support.goldens import assert_refused, exactgrad
+from support.spots import spoil
 
 _MAP = NumpyKernels.map
 
@@ -52,7 +53,7 @@ def test_the_quick_pass_holds_and_its_results_are_those_of_every_machine(folder)
 
 def test_the_help_lists_every_operation():
     listed = command.help.replace(",", " ").replace(";", " ").split()
-    assert set(runner.NAMES) <= set(listed)
+    assert {*runner.NAMES, *sums.ON_REQUEST} <= set(listed)
 
 
 def test_a_contraction_is_caught(folder, monkeypatch):
@@ -98,6 +99,18 @@ def test_a_reordered_sum_is_caught(folder, monkeypatch, name):
     total = numpy_backend.sums._one_by_one
     monkeypatch.setattr(numpy_backend.sums, "_one_by_one", lambda x, s: total(x[..., ::-1], s))
     assert_disproved(folder, prove(name), f"{name} of", "the reference")
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [("dot:fma", "fused_dot"), ("matmul:fma", "fused_matmul"), ("matmul:mma", "mma")],
+)
+def test_the_other_orders_are_proved_by_name(folder, monkeypatch, name, kernel):
+    monkeypatch.setattr(sums, "_EDGES", (17,))
+    monkeypatch.setattr(sums, "_LONG", (33,))
+    assert prove(name).exit_code == 0
+    spoil(monkeypatch, kernel)
+    assert_disproved(folder, prove(name), name.partition(":")[2], "the reference")
 
 
 def test_a_product_that_depends_on_layout_and_threads_is_caught(folder, monkeypatch):

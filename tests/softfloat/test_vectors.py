@@ -30,7 +30,18 @@ RENAMED = {
 def test_no_file_is_passed_over():
     present = {path for path in vectors.VECTORS.rglob("*") if path.is_file()}
     assert vectors.files()
-    assert {path.name for path in present - set(vectors.files())} <= {"README.md", "LICENSE.txt"}
+    others = present - {*vectors.files(), *vectors.tensor_core_files()}
+    assert {path.name for path in others} <= {"README.md", "LICENSE.txt"}
+
+
+@pytest.mark.parametrize("path", vectors.tensor_core_files(), ids=vectors.label)
+def test_every_tenth_measurement_of_a_tensor_core(path):
+    chip, format, result = path.name.split(".")[:3]
+    cases = vectors.cases(path)[::10]
+    assert cases
+    for (*factors, c), measured, _ in cases:
+        a, b = factors[: len(factors) // 2], factors[len(factors) // 2 :]
+        assert sf.mma(a, b, c, chip, format, result) == measured, (a, b, c)
 
 
 @pytest.mark.parametrize("path", vectors.files(), ids=[*map(vectors.label, vectors.files())])

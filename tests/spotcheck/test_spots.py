@@ -20,6 +20,7 @@ from support.goldens import TEXT, TINY
 from support.orders import FOREIGN_ORDERS
 from support.spots import spoil, spot_checked
 
+HARDWARE_ORDERS = {"runs:fma": "fused_matmul", "mma:h100:bfloat16": "mma"}  # and their kernels
 MASK, BAND = causal_rows(3, 4), Spans(np.array([0, 1, 2]), np.array([0, 3, 5]), 5)
 ODD = np.array([[0, -0.0, np.nan, -np.nan], [np.inf, 1e-45, 1, 1], [-0.0, 0, -1, -np.inf]], "f4")
 
@@ -79,7 +80,7 @@ def numpy_backend():
         yield
 
 
-@pytest.mark.parametrize("order", ["runs", "sequential", *FOREIGN_ORDERS])
+@pytest.mark.parametrize("order", ["runs", "sequential", *FOREIGN_ORDERS, *HARDWARE_ORDERS])
 def test_sound_kernels_pass_in_every_element(fast_backend, order):
     report = spot_checked(lambda be: [call(be) for call in CALLS.values()], order=order)
     assert report.mismatches == []
@@ -117,6 +118,12 @@ def test_a_faulty_kernel_is_caught_under_other_orders(numpy_backend, monkeypatch
     assert {m.primitive for m in spot_checked(several_products, order=order).mismatches} == {
         "matmul"
     }
+
+
+@pytest.mark.parametrize(("order", "kernel"), HARDWARE_ORDERS.items())
+def test_a_faulty_product_of_an_orders_own_is_caught(numpy_backend, monkeypatch, order, kernel):
+    spoil(monkeypatch, kernel)
+    assert spot_checked(several_products, count=2, order=order).mismatches[0].primitive == "matmul"
 
 
 def test_a_scatter_is_checked_where_it_adds(numpy_backend):

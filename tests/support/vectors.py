@@ -2,6 +2,7 @@
 
 A file is SOURCE/OPERATION.ROUNDING.txt.gz with one case a line, in hex: the operands, the result
 and, for the source `testfloat`, the flags. A line of `parse` holds the result, then the text.
+A file of `tensorcore` is CHIP.FORMAT.RESULT.txt.gz, and its operands are a, b and c.
 """
 
 import gzip
@@ -31,7 +32,11 @@ class Case(NamedTuple):
 
 def files(pattern="*"):
     """The vector files whose name matches, such as "exp.near_even"; none without the folder."""
-    return sorted(VECTORS.glob(f"**/{pattern}.txt.gz"))
+    return sorted(set(VECTORS.glob(f"**/{pattern}.txt.gz")) - set(tensor_core_files()))
+
+
+def tensor_core_files():
+    return sorted(VECTORS.glob("tensorcore/*.txt.gz"))
 
 
 def label(path):

@@ -15,6 +15,7 @@ from exactgrad.backends.host import unit_roots
 from exactgrad.backends.kernels import Kernels, Product, product_in_parts
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
+from exactgrad.softfloat.tensor_cores import Core
 
 
 @lru_cache(maxsize=4096)
@@ -92,6 +93,10 @@ class CudaKernels(Kernels):
         a, b, start = map(_on_device, product[:3])
         multiply = partial(primitives.multiply, is_fused=True)
         return product_in_parts(self, multiply, (a, b, start, *product[3:]), run)
+
+    def mma(self, a: Array, b: Array, live: Array | None, core: Core) -> Array:
+        mask = None if live is None else _on_device(np.ascontiguousarray(live, np.float32))
+        return primitives.tensor_core_product(_on_device(a), _on_device(b), mask, core)
 
     def max(self, x: Array, spans: Spans | None) -> Array:
         return primitives.tops(_on_device(x), spans)[0]

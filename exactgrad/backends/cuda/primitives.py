@@ -26,6 +26,7 @@ from exactgrad.backends.program import Program
 from exactgrad.backends.settle import settled_bits
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
+from exactgrad.softfloat.tensor_cores import Core
 
 _DOUBTS_EXPECTED = 62
 _WORD = 8
@@ -36,6 +37,8 @@ _LARGE, _SMALL = 8, 2
 _ENOUGH_LARGE_TILES = 64
 
 _COLUMNS_A_THREAD = 16
+
+_NO_FLOOR = -500  # below any product's exponent
 
 TAKE, PUT, ADD = range(3)
 
@@ -133,6 +136,19 @@ def multiply(
     variant += f"constexpr int FUSED = {int(is_fused)};"
     launch("matmul", tiles(each), words, outer_walk(result.shape, arrays, 2), variant)
     return result
+
+
+def tensor_core_product(
+    a: DeviceArray, b: DeviceArray, live: DeviceArray | None, core: Core
+) -> DeviceArray:
+    (m, depth), n, fmt = a.shape[-2:], b.shape[-1], core.operands
+    y = DeviceArray.empty((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n))
+    words = [y.address, a.address, b.address, 0 if live is None else live.address]
+    words += [y.size, m, n, depth, *elements([*a.strides[-2:], *b.strides[-2:]])]
+    words += [core.length, core.fraction_bits, _NO_FLOOR if core.floor is None else core.floor]
+    words += [fmt.min_quantum + fmt.fraction_bits, core.result_bits]
+    launch("mma", blocks_for(y.size), words, outer_walk(y.shape, [a, b], 2))
+    return y
 
 
 def tops(x: DeviceArray, spans: Spans | None) -> tuple[DeviceArray, Buffer]:

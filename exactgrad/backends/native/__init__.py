@@ -15,6 +15,7 @@ from exactgrad.backends.axes import FLOAT_BYTES, view_strides
 from exactgrad.backends.formula import Formula
 from exactgrad.backends.host import HostKernels
 from exactgrad.backends.kernels import Product, product_in_parts
+from exactgrad.backends.native import tensor_cores
 from exactgrad.backends.native.halves import round_to_halves, widen_halves
 from exactgrad.backends.native.launch import check_launching
 from exactgrad.backends.native.maps import map_formula, scan_formula
@@ -29,6 +30,7 @@ from exactgrad.backends.native.sums import row_sums
 from exactgrad.backends.native.target import has_fma, target
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
+from exactgrad.softfloat.tensor_cores import Core
 
 # From this many runs on, a few rows are summed faster with a run in each lane.
 _MANY_RUNS = 64
@@ -163,6 +165,9 @@ class NativeKernels(HostKernels):
         if not has_fma():
             return super().fused_matmul(product, run)
         return self._product(product, run, is_fused=True)
+
+    def mma(self, a: Array, b: Array, live: Array | None, core: Core) -> Array:
+        return tensor_cores.multiply(a, b, live, core)
 
     def _product(self, product: Product, run: int | None, is_fused: bool) -> Array:
         a, b, start, terms, wanted = product

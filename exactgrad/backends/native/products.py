@@ -60,7 +60,7 @@ def multiply(
     plan, shape = _plan(layouts_of(walked), cycle, has_wanted, run, is_fused, threads)
     result = new_result(shape)
     bounds = [bound for spans in (terms, wanted) if spans for bound in spans.bounds]
-    plan.run(_scratch(plan.seats), result, *walked, *bounds)
+    plan.run(scratch_for(plan.seats), result, *walked, *bounds)
     return result
 
 
@@ -69,7 +69,7 @@ def _readable(x: Array) -> Array:
     return x if x.strides[-2] == FLOAT_BYTES or has_adjacent_rows(x) else with_adjacent_rows(x)
 
 
-def _scratch(seats: int) -> Array:
+def scratch_for(seats: int) -> Array:
     scratch: Array = getattr(_local, "scratch", None)
     if scratch is None or len(scratch) < seats * SEAT_BYTES:
         room = np.empty(seats * SEAT_BYTES + LINE_BYTES, np.uint8)

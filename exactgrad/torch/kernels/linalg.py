@@ -335,11 +335,11 @@ def lstsq(
     kept = be.map(lambda s, top, cut: select(s > cut * top, s, 0), values, values[:, :1], cut)
     ranks = np.count_nonzero(to_host(kept), axis=1).astype(np.int64)
     require(driver != "gels" or (ranks == min(m, n)).all(), "gels needs a matrix of full rank")
-    parts = be.matmul(transposed(u), b)
+    parts = be.scalar_cores.matmul(transposed(u), b)
     parts = be.map(lambda x, s: select(s == 0, 0, x / s), parts, kept[..., None])
-    x, residuals = be.matmul(transposed(vt), parts), none
+    x, residuals = be.scalar_cores.matmul(transposed(vt), parts), none
     if m > n and driver != "gelsy" and (ranks == n).all():
-        errors = transposed(be.map(lambda y, b: y - b, be.matmul(a, x), b))
+        errors = transposed(be.map(lambda y, b: y - b, be.scalar_cores.matmul(a, x), b))
         residuals = batch.result(be.dot(errors, errors))
     return (
         batch.result(x[..., 0]) if is_vector else batch.by_columns(x),

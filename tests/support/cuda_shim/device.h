@@ -13,6 +13,7 @@ static void (*__syncthreads)();
 #define sqrtf __builtin_sqrtf
 #define sqrt __builtin_sqrt
 #define __fmaf_rn __builtin_fmaf
+#define __clzll __builtin_clzll
 #define fabsf __builtin_fabsf
 #define fabs __builtin_fabs
 static __forceinline__ float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }

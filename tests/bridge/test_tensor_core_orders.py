@@ -1,0 +1,89 @@
+"""`mma:CHIP` takes each product's format from its dtype. `runs:fma` reaches the products too."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+from torch.nn import functional
+
+import exactgrad as eg
+from exactgrad import softfloat as sf
+from exactgrad.backends.backend import observe_calls
+from exactgrad.torch import exact
+from support.torch_cases import bits, normal
+
+X, W = normal(3, 40), normal(40, 2)
+WORK = {
+    "linear": (functional.linear, X, normal(4, 40), normal(4)),
+    "bmm": (torch.bmm, normal(2, 3, 9), normal(2, 9, 2)),
+    "convolution": (functional.conv2d, normal(1, 2, 4, 4), normal(2, 2, 3, 3)),
+    "attention": (functional.scaled_dot_product_attention, *normal(3, 1, 2, 5, 8)),
+    "bilinear": (functional.bilinear, normal(2, 3), normal(2, 4), normal(2, 3, 4)),
+}
+
+
+def products(order, name, dtype, context=nullcontext):
+    """The format of each product, forward and backward, or None; and the results' bits."""
+    function, *values = WORK[name]
+    operands, formats = [x.to(dtype, copy=True).requires_grad_() for x in values], set()
+
+    def note(call):
+        if call.primitive == "matmul":
+            formats.add(getattr(call.backend.order, "format", None))
+
+    with exact(), eg.use_order(order), observe_calls(note):
+        with context():
+            y = function(*operands)
+        y.backward(y.detach())
+    return formats, bits([x.detach().double() for x in (y, *(x.grad for x in operands))])
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_the_format_is_the_dtypes(name):
+    for dtype, format in ((torch.bfloat16, "bfloat16"), (torch.float16, "binary16")):
+        found = products("mma:a100", name, dtype)
+        assert found == products(f"mma:a100:{format}", name, dtype)
+        assert found[0] == {format}
+    for dtype in (torch.float32, torch.float64):
+        assert products("mma:a100", name, dtype) == products("runs", name, dtype)
+
+
+@pytest.mark.parametrize("name", ["linear", "convolution", "attention"])
+def test_autocast_needs_no_edit(name):
+    formats, _ = products("mma:h100", name, torch.float32, lambda: torch.autocast("cpu"))
+    assert formats == {"bfloat16"}
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_a_dtype_that_the_chip_lacks_is_refused(name):
+    with pytest.raises(eg.NotCoveredError, match="'bfloat16'; there are v100 with binary16"):
+        products("mma:v100", name, torch.bfloat16)
+
+
+def test_only_products_need_the_format():
+    with exact(), eg.use_order("mma:v100"):
+        assert torch.ones(3, dtype=torch.bfloat16).sum().item() == 3
+
+
+def test_a_named_format_takes_float32_products():
+    x, w = (t.bfloat16().float() for t in (X, W))
+    rows, columns = (t.contiguous().numpy().view("u4").tolist() for t in (x, w.T))
+    with exact(), eg.use_order("mma:h100:bfloat16"):
+        found = (X @ W).numpy().view("u4").tolist()
+    assert found == [[sf.mma(row, column, 0) for column in columns] for row in rows]
+
+
+def test_a_factorisation_is_no_matrix_product():
+    a = X @ X.T
+    with exact():
+        right = torch.linalg.cholesky(a)
+        with eg.use_order("mma:h100:bfloat16"):
+            assert torch.equal(torch.linalg.cholesky(a), right)
+
+
+def test_products_are_fused_under_runs_fma():
+    a = 1 + 2.0**-12
+    x, y = torch.tensor([[-1 - 2.0**-11, a]]), torch.tensor([[1, a]])
+    with exact(), eg.use_order("runs:fma"):
+        found = x @ y.T, x[0] @ y[0], functional.conv1d(x[None], y[None]), (x * y).sum()
+    assert [value.item() for value in found] == [2.0**-24] * 3 + [0]
