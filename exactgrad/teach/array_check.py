@@ -32,11 +32,14 @@ from exactgrad.teach.mistakes import Evidence, Mistake, mistake_in
 from exactgrad.teach.slopes import STEP, seeds_for
 from exactgrad.teach.user_functions import MAX_ELEMENTS
 from exactgrad.teach.verdicts import (
+    UNSHARED_TIE,
     Element,
     GradCheck,
     Verdict,
     holds_own_gradient,
     several_outputs,
+    ties_in,
+    with_doubt,
     worst_of,
 )
 
@@ -161,7 +164,10 @@ class _Point:
             return "right"
         # No error is 0.01 % of zero. It must be small outright, or beside the other slopes.
         largest = np.nanmax(abs(self.rules), axis=1)
-        is_sharp = np.all(error <= _NEGLIGIBLE * abs(self.seeds).sum(1) + RESOLUTION * largest)
+        excess = error - _NEGLIGIBLE * abs(self.seeds).sum(1)
+        if np.any(excess > 0) and (settled := self.precise_verdict(i)):
+            return settled[0]
+        is_sharp = np.all(excess <= RESOLUTION * largest)
         return "right" if is_sharp and np.all(abs(rule) <= noise) else "inconclusive"
 
     def _at_a_kink(self, i: int, found: Column) -> Verdict:
@@ -173,6 +179,24 @@ class _Point:
         low, high = np.min(terms, axis=0).sum(1), np.max(terms, axis=0).sum(1)
         # Outside, the rule may be wrong, or several kinks may meet here.
         return "kink" if np.all((low - slack <= rule) & (rule <= high + slack)) else "inconclusive"
+
+    def is_shared_out(self, tie: Sequence[int]) -> bool:
+        """Equal maxima rise as one, with one slope. Do their gradients add up to that?"""
+        is_tied = np.isin(np.arange(self.x.size), tie)
+        along = column(
+            lambda x: self.value(np.where(is_tied, x, self.x)),
+            self.x[tie[:1]],
+            self.y,
+            self.noise,
+            0,
+        )
+        if not np.all(
+            abs(along.left.value - along.right.value) <= along.left.error + along.right.error
+        ):
+            return True
+        slope, error = self.slope(along)
+        slack = self.rule_noise[:, tie] + _BINARY32_DIGITS * abs(self.rules[:, tie])
+        return bool(np.all(abs(self.rules[:, tie].sum(1) - slope) <= error + slack.sum(1)))
 
     def _is_blurred(self, i: int, found: Column, is_off: Any) -> bool:
         """Could rounding inside the function, and no mistake, have opened the gap?"""
@@ -268,7 +292,13 @@ def check_arrays(claim: Claim, progress: Callable[[int], None] | None) -> GradCh
             notes.append(f"the function does not use its argument {claim.names[place]}")
         elements += found
         mistakes += [mistake] if mistake else []
+    if ties := [tie for tie in ties_in(elements) if not point.is_shared_out(tie)]:
+        elements = with_doubt(elements, ties)
+        notes.append(UNSHARED_TIE)
     verdict = worst_of(element.verdict for element in elements)
+    if verdict == "right" and _has_a_constant_sum(point, elements):
+        notes.append("the outputs' sum never changes, so it tests nothing: take g last")
+        return GradCheck("inconclusive", (), tuple(notes), method="extrapolation")
     notes += _notes(point, elements, verdict)
     return GradCheck(verdict, tuple(elements), tuple(notes), tuple(mistakes), "extrapolation")
 
@@ -276,10 +306,12 @@ def check_arrays(claim: Claim, progress: Callable[[int], None] | None) -> GradCh
 def check_autograd(
     claim: Claim, autograd: Autograd, progress: Callable[[int], None] | None
 ) -> GradCheck:
-    shapes = [y.shape for y in autograd.outputs(claim.arguments)]
+    shapes = autograd.shapes(claim.arguments)
     notes = tuple(several_outputs(len(shapes)))
     if holds_own_gradient(shapes, [claim.arguments[i].shape for i in claim.places]):
         return GradCheck("inconclusive", (), notes, method="extrapolation")
+    if autograd.has_other_leaves(claim.arguments):
+        notes += ("not checked, as they are no arguments: the parameters that the function uses",)
     try:
         return check_arrays(replace(claim, notes=notes), progress)
     except RuntimeError as error:
@@ -300,6 +332,16 @@ def _require_repeatable(point: _Point) -> None:
             point.claim.rule(point.x, point.gs[0]), point.rules[0], equal_nan=True
         ):
             raise ArgumentError("the gradient is another each time: fix its random numbers")
+
+
+def _has_a_constant_sum(point: _Point, elements: Sequence[Element]) -> bool:
+    """As softmax has: without g, any multiple of its gradient would pass."""
+    if point.claim.takes_g or any(abs(e.right) > (e.error or 0) for e in elements):
+        return False
+    return any(
+        np.any(abs(y.value) > y.error)
+        for y in (point.column(i).central for i in range(point.x.size))
+    )
 
 
 def _is_unused(point: _Point, place: int) -> bool:
@@ -378,6 +420,8 @@ def _notes(point: _Point, elements: Sequence[Element], verdict: Verdict) -> Iter
         "the slopes are extrapolated differences in binary64, with an estimated error of at most "
         f"{max(errors, default=nan):.1g}"
     )
+    if verdict == "right" and not any(element.right for element in elements):
+        yield "every slope is 0 here, which a wrong rule can match too: try other inputs as well"
     if point.was_precise:
         yield "slopes that binary64 could not resolve were found at high precision"
     if point.has_rounded_numbers and verdict != "wrong":

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from exactgrad.backends.arrays import Shape
 from exactgrad.backends.precise import PreciseKernels
 from exactgrad.backends.precise.arrays import each
 from exactgrad.backends.precise.reals import OPERATIONS, Real, mp
@@ -91,6 +92,27 @@ def _arrays_in(result: Any, convert: Callable[[Any], Any] = lambda x: x) -> Any:
     return each(_real, array) if array.dtype == object else array
 
 
+def _refuse_tensor(y: Any) -> Any:
+    if isinstance(y, Tensor):
+        raise TypeError("the function computes with exactgrad, which would round these inputs")
+    return y
+
+
+def shapes_in(result: Any) -> list[Shape]:
+    """Of all the real numbers that a function returned, in whichever library."""
+    if isinstance(result, list) and is_real(array := as_array(_floats_only(result))):
+        return [array.shape]
+    if isinstance(result, tuple | list | dict):
+        parts = result.values() if isinstance(result, dict) else result
+        return [shape for part in parts for shape in shapes_in(part)]
+    return [array.shape] if is_real(array := as_array(result)) else []
+
+
+def _floats_only(x: Any) -> Any:
+    """A list of tensors is several results, and one of floats is one."""
+    return list(map(_floats_only, x)) if isinstance(x, list) else x if type(x) is float else ""
+
+
 # numpy
 
 
@@ -136,12 +158,7 @@ def _in_numpy(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
             return x
         return (each(_Number, x) if x.dtype == object else x.copy())[()]
 
-    def refuse_tensor(y: Any) -> Any:
-        if isinstance(y, Tensor):
-            raise TypeError("the function computes with exactgrad, which would round these inputs")
-        return y
-
-    return _arrays_in(function(*map(own, arguments)), refuse_tensor)
+    return _arrays_in(function(*map(own, arguments)), _refuse_tensor)
 
 
 # exactgrad
@@ -211,7 +228,7 @@ def _call_pytorch(function: Callable[..., Any], arguments: Sequence[Any]) -> Any
 
 def _in_pytorch(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     with _pytorch_in_binary64():
-        return _arrays_in(_call_pytorch(function, arguments))
+        return _arrays_in(_call_pytorch(function, arguments), _refuse_tensor)
 
 
 class Autograd:
@@ -220,22 +237,26 @@ class Autograd:
     def __init__(self, function: Callable[..., Any], places: Sequence[int]) -> None:
         self._function, self._places = function, places
 
-    def _run(self, torch: Any, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def _call(self, torch: Any, arguments: Sequence[Any]) -> tuple[list[Any], Any]:
         leaves = {i: torch.tensor(arguments[i], requires_grad=True) for i in self._places}
         inputs = [leaves[i].clone() if i in leaves else x for i, x in enumerate(arguments)]
-        result = _call_pytorch(self._function, inputs)
+        return list(leaves.values()), _call_pytorch(self._function, inputs)
+
+    def _run(self, torch: Any, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        leaves, result = self._call(torch, arguments)
         parts = result if isinstance(result, tuple | list) else [result]
         outputs = [y for y in parts if is_pytorch(y) and y.is_floating_point()]
         if not outputs:
             raise TypeError(f"the function must return a tensor, not {type(result).__name__}")
-        return list(leaves.values()), outputs
+        return leaves, outputs
 
-    def outputs(self, arguments: Sequence[Any]) -> Any:
+    def shapes(self, arguments: Sequence[Any]) -> list[Shape]:
         with _pytorch_in_binary64() as torch:
-            return _arrays_in(self._run(torch, arguments)[1])
+            return shapes_in(self._call(torch, arguments)[1])
 
     def value(self, arguments: Sequence[Any]) -> Any:
-        outputs = self.outputs(arguments)
+        with _pytorch_in_binary64() as torch:
+            outputs = _arrays_in(self._run(torch, arguments)[1])
         return outputs[0] if len(outputs) == 1 else np.concatenate([y.ravel() for y in outputs])
 
     def gradient(self, arguments: Sequence[Any]) -> Any:
@@ -246,16 +267,32 @@ class Autograd:
             found = [None] * len(leaves)
             if y.requires_grad:
                 g = torch.tensor(arguments[-1]).reshape(-1)
-                found = torch.autograd.grad(y, leaves, g, allow_unused=True)
+                # Given tensors and not their edges, grad() would switch the widening off.
+                root, *edges = map(torch.autograd.graph.get_gradient_edge, [y, *leaves])
+                with _widening()():
+                    found = torch.autograd.grad([root], edges, [g], allow_unused=True)
             pairs = zip(leaves, found, strict=True)
             return _arrays_in(tuple(torch.zeros_like(x) if dx is None else dx for x, dx in pairs))
 
     def has_own_backward(self, arguments: Sequence[Any]) -> bool:
         """Whether the function applies a `torch.autograd.Function`."""
         with _pytorch_in_binary64() as torch:
-            pending, seen = [y.grad_fn for y in self._run(torch, arguments)[1]], set()
-        while pending:
-            if (node := pending.pop()) is not None and node not in seen:
-                seen.add(node)
-                pending += [earlier for earlier, _ in node.next_functions]
-        return any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in seen)
+            nodes = _behind(self._run(torch, arguments)[1])
+        return any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in nodes)
+
+    def has_other_leaves(self, arguments: Sequence[Any]) -> bool:
+        """Whether a gradient also reaches tensors that are no arguments, such as parameters."""
+        with _pytorch_in_binary64() as torch:
+            leaves, outputs = self._run(torch, arguments)
+        reached = [node.variable for node in _behind(outputs) if hasattr(node, "variable")]
+        return any(all(x is not leaf for leaf in leaves) for x in reached)
+
+
+def _behind(outputs: Sequence[Any]) -> set[Any]:
+    """The nodes of PyTorch's graph."""
+    pending, seen = [y.grad_fn for y in outputs], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return seen

@@ -1,6 +1,7 @@
 """A gradient that is not on the tape, and its function: how a user's code is to be called."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +26,7 @@ from exactgrad.teach.differences import (
 )
 from exactgrad.teach.user_functions import parameter_names
 
-_NAMES_OF_G = {"g", "grad", "dy", "dout", "grad_out", "grad_output", "upstream"}
+_NAME_OF_G = re.compile(r"g|grad|d_?(y|out|output)|grad_(y|out|output)|upstream\w*")
 
 
 @dataclass(frozen=True)
@@ -90,14 +91,21 @@ def with_gradient(f: Callable[..., Any], df: Callable[..., Any], inputs: Sequenc
         raise _likeliest(of_df or of_f, given)
 
     def gradients(call: Sequence[Any]) -> list[Any]:
+        function(call[:-1])  # a layer's backward reads what its forward kept
         return _one_for_each(gradient(call if takes_g else call[:-1]), names, given, arguments)
 
     found = gradients([*arguments, np.ones(_value_in(result).shape)])
     places = [i for i, dx in enumerate(found) if dx is not None and is_real(arguments[i])]
     if not places:
         raise ArgumentError("the gradient function gave no gradient: does it lack a return?")
+    for name, x, dx in zip(names, arguments, found, strict=True):
+        if dx is not None and isinstance(x, dict | tuple | list):
+            raise ArgumentError(
+                f"{name} has a gradient, but a {type(x).__name__} cannot be varied: "
+                "make each of its arrays an argument"
+            )
     notes = []
-    if skipped := [names[i] for i, x in enumerate(given) if is_real(x) and i not in places]:
+    if skipped := [names[i] for i, x in enumerate(arguments) if is_real(x) and i not in places]:
         notes.append(f"not checked, as no gradient was given: {', '.join(skipped)}")
     if isinstance(result, tuple):
         notes.append(
@@ -148,13 +156,16 @@ def _likeliest(errors: Sequence[Exception], given: Sequence[Any]) -> Exception:
 
 def _takes_g(df: Callable[..., Any], names: Sequence[str]) -> bool:
     needed, count = parameter_names(df), len(names)
-    if needed and needed[0] in _NAMES_OF_G and needed[0] not in names:
-        raise ArgumentError(
-            f"the gradient function takes {needed[0]} first: it must take the inputs, "
-            f"{', '.join(names)}, and then the output's gradient"
-        )
+    is_shuffled = set(names) <= set(needed)
+    for i, (name, wanted) in enumerate(zip(needed, names, strict=False)):
+        is_no_input = name not in names and (name == "cache" or _NAME_OF_G.fullmatch(name))
+        if name != wanted and (is_shuffled or is_no_input):
+            raise ArgumentError(
+                f"the gradient function takes {name} {f'in place of {wanted}' if i else 'first'}: "
+                f"it must take the inputs, {', '.join(names)}, and then the output's gradient"
+            )
     optional = list(inspect.signature(df).parameters)[count : count + 1]
-    takes_g = len(needed) == count + 1 or bool(_NAMES_OF_G.intersection(optional))
+    takes_g = len(needed) == count + 1 or any(map(_NAME_OF_G.fullmatch, optional))
     try:
         inspect.signature(df).bind(*range(count + takes_g))
     except TypeError:
@@ -181,6 +192,8 @@ def _one_for_each(
         if unknown := [key for key in result if key not in names]:
             raise ArgumentError(f"there is a gradient for {unknown[0]!r}, but no such input")
         return [result.get(name) for name in names]
+    if is_stacked(result, arguments):
+        return list(result)
     # For a single input, a list of numbers is its gradient.
     is_several = isinstance(result, tuple) or (
         isinstance(result, list)
@@ -197,6 +210,15 @@ def _one_for_each(
     raise ArgumentError(
         f"the gradient function must return one gradient for each of {', '.join(names)}, "
         f"and gave {len(found)}: give None for an input that is not to be checked"
+    )
+
+
+def is_stacked(result: Any, arguments: Sequence[Any]) -> bool:
+    """As `np.array([da, db])` is."""
+    return (
+        len(arguments) > 1
+        and isinstance(result, np.ndarray)
+        and all(is_real(x) and result.shape == (len(arguments), *x.shape) for x in arguments)
     )
 
 

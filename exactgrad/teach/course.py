@@ -1,4 +1,7 @@
-"""The exercises that come with exactgrad, in an order for teaching, and a teacher's own."""
+"""The exercises that come with exactgrad, in an order for teaching, and a teacher's own.
+
+Every size varies between an exercise's cases, so that an answer with a fixed size fails.
+"""
 
 from typing import Any
 
@@ -20,7 +23,7 @@ def dot(a: Doubles, b: Doubles) -> Any:
 
 @exercise(
     {"w": (2, 3), "x": (3,)},
-    {"w": (3, 3), "x": (3,)},
+    {"w": (4, 4), "x": (4,)},
     hint="w[i, j] moves only y[i], and x[j] moves every y[i].",
 )
 def matvec(w: Doubles, x: Doubles) -> Any:
@@ -31,6 +34,7 @@ def matvec(w: Doubles, x: Doubles) -> Any:
 @exercise(
     {"a": (2, 3), "b": (3, 4)},
     {"a": (2, 2), "b": (2, 2)},
+    {"a": (3, 1), "b": (1, 2)},
     hint="Each gradient is a product of g and the other matrix, transposed. Follow the shapes.",
 )
 def matmul(a: Doubles, b: Doubles) -> Any:
@@ -41,6 +45,7 @@ def matmul(a: Doubles, b: Doubles) -> Any:
 @exercise(
     {"x": (4, 3), "w": (3, 2), "b": (2,)},
     {"x": (2, 2), "w": (2, 2), "b": (2,)},
+    {"x": (1, 2), "w": (2, 3), "b": (3,)},
     hint="b is used once for each row, so its gradient adds up the rows of g.",
 )
 def linear(x: Doubles, w: Doubles, b: Doubles) -> Any:
@@ -48,7 +53,11 @@ def linear(x: Doubles, w: Doubles, b: Doubles) -> Any:
     return x @ w + b
 
 
-@exercise({"x": (2, 4)}, hint="g passes where x is positive. The sign of g does not matter.")
+@exercise(
+    {"x": (2, 4)},
+    {"x": [-1000.0, 0.01, 1000.0]},
+    hint="g passes where x is positive. The sign of g does not matter.",
+)
 def relu(x: Doubles) -> Any:
     """The rectifier: y = max(x, 0), for each element."""
     return np.maximum(x, 0)
@@ -56,7 +65,7 @@ def relu(x: Doubles) -> Any:
 
 @exercise(
     {"x": (2, 3)},
-    {"x": [-1000.0, 0.0, 1000.0]},
+    {"x": [-1000.0, 0.0, 0.5, 1000.0]},
     hint="The slope is y * (1 - y). Written with exp(-x) twice, it gives inf / inf.",
 )
 def sigmoid(x: Doubles) -> Any:
@@ -76,7 +85,7 @@ def mse(x: Doubles, t: Doubles) -> Any:
 
 @exercise(
     {"table": (4, 2), "ids": [2, 0, 2, 3, 2]},
-    {"table": (2, 3), "ids": [1, 1, 0]},
+    {"table": (3, 3), "ids": [1, 1, 0]},
     hint="An id may repeat, and dtable[ids] += g then adds only once: see np.add.at.",
 )
 def embedding(table: Doubles, ids: Any) -> Any:
@@ -86,7 +95,7 @@ def embedding(table: Doubles, ids: Any) -> Any:
 
 @exercise(
     {"x": (6,), "w": (3,)},
-    {"x": (5,), "w": (2,)},
+    {"x": (4,), "w": (2,)},
     hint="x[n] meets w[k] in y[n - k]: add g[i] * w to the window of dx that starts at i.",
 )
 def conv1d(x: Doubles, w: Doubles) -> Any:
@@ -94,7 +103,7 @@ def conv1d(x: Doubles, w: Doubles) -> Any:
     return np.array([(x[i : i + len(w)] * w).sum() for i in range(len(x) - len(w) + 1)])
 
 
-_HUGE = [[1000.0, 1001.0, 999.5], [-1000.0, -1002.0, -1000.5]]
+_HUGE = [[1000.0, 1001.0, 999.5], [-1000.0, -1002.0, -1000.5], [-1000.0, 1000.0, -999.0]]
 
 
 @exercise(
@@ -121,13 +130,15 @@ def softmax(x: Doubles) -> Any:
 
 @exercise(
     {"x": (4, 3), "labels": [2, 0, 1, 2]},
-    {"x": _HUGE, "labels": [0, 1]},
-    hint="A row's slope is its softmax less 1 at the label; the mean divides by the rows.",
+    {"x": (2, 4), "labels": [1, 2]},
+    {"x": _HUGE, "labels": [0, 1, 0]},
+    hint="A row's loss is logsumexp(x) - x[label], and its slope is softmax(x) less 1 at the "
+    "label. The mean divides by the rows.",
 )
 def cross_entropy(x: Doubles, labels: Any) -> Any:
     """Softmax with cross-entropy: y = the mean over n of -log(softmax(x)[n, labels[n]]).
 
-    The labels are integers, and x may be near 1000.
+    The labels are integers. x may be near 1000 or -1000, and so a probability may underflow.
     """
     return (logsumexp(x) - x[np.arange(len(x)), labels]).mean()
 
@@ -138,6 +149,7 @@ def _standardized(x: Doubles, axis: int) -> Any:
 
 @exercise(
     {"x": (2, 4), "gamma": (4,), "beta": (4,)},
+    {"x": (3, 3), "gamma": (3,), "beta": (3,)},
     hint="x reaches y in three ways: directly, through its row's mean, and through the variance.",
 )
 def layer_norm(x: Doubles, gamma: Doubles, beta: Doubles) -> Any:
@@ -150,6 +162,7 @@ def layer_norm(x: Doubles, gamma: Doubles, beta: Doubles) -> Any:
 
 @exercise(
     {"x": (4, 2), "gamma": (2,), "beta": (2,)},
+    {"x": (3, 3), "gamma": (3,), "beta": (3,)},
     hint="As layer norm, but the means go down the columns, as do the sums for gamma and beta.",
 )
 def batch_norm(x: Doubles, gamma: Doubles, beta: Doubles) -> Any:
@@ -162,6 +175,7 @@ def batch_norm(x: Doubles, gamma: Doubles, beta: Doubles) -> Any:
 
 @exercise(
     {"q": (2, 3), "k": (4, 3), "v": (4, 2)},
+    {"q": (3, 2), "k": (3, 2), "v": (3, 1)},
     hint="Go back one step at a time: the product with v, softmax, the scale, then q @ k.T.",
 )
 def attention(q: Doubles, k: Doubles, v: Doubles) -> Any:

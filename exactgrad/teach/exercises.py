@@ -14,6 +14,7 @@ from exactgrad.errors import ArgumentError, ExactGradError, FileError
 from exactgrad.goldens.scripts import guarded_function
 from exactgrad.io.files import PathLike, write_atomically
 from exactgrad.teach.array_functions import adapted, as_array, is_real, quietly
+from exactgrad.teach.claims import is_stacked
 from exactgrad.teach.gradient_check import gradcheck
 from exactgrad.teach.user_functions import parameter_names
 from exactgrad.teach.verdicts import GradCheck
@@ -23,6 +24,7 @@ _STATUSES: tuple[Status, ...] = ("right", "inconclusive", "missing", "wrong")
 _DRAWS = 2  # of each case
 _FINDINGS = 4  # lines of a check's report
 _BINARY32_DIGITS = 2.0**-20
+_NEGLIGIBLE = 1e-12
 
 _STARTER = '''\
 """{statement}
@@ -167,7 +169,7 @@ class Exercise:
 
     def _value(self, answer: Callable[..., Any], inputs: Sequence[Any]) -> Part:
         expected = np.asarray(adapted(self.solution, inputs, ())(inputs), np.float64)
-        given = adapted(answer, inputs, ())(inputs)
+        given = as_array(adapted(answer, inputs, ())(inputs))
         if not is_real(given):
             return Part("value", "wrong", f"it must return real numbers, not {given!r:.40}")
         if given.shape != expected.shape:
@@ -188,7 +190,8 @@ class Exercise:
         def gradient(*arguments: Any) -> dict[str, Any]:
             found = answer(*arguments)
             if not isinstance(found, dict):
-                found = found if isinstance(found, tuple | list) else [found]
+                is_several = isinstance(found, tuple | list) or is_stacked(found, inputs)
+                found = found if is_several else [found]
                 keys = names if len(found) == len(names) else variables
                 found = dict(zip(keys, found, strict=True)) if len(found) == len(keys) else {}
             if any(found.get(name) is None for name in variables):
@@ -199,7 +202,7 @@ class Exercise:
         parameters = [inspect.Parameter(name, positional) for name in (*names, "g")]
         gradient.__dict__["__signature__"] = inspect.Signature(parameters)
         check = gradcheck(self.solution, *inputs, gradient=gradient)
-        if check:
+        if check or _is_only_saturated(check):
             return Part("gradient", "right", check=check)
         findings = check.findings()[:_FINDINGS] or check.notes
         report = "\n".join([*findings, self._where(inputs)])
@@ -243,6 +246,15 @@ def exercise(
         return Exercise(solution, cases, constants, hint)
 
     return make
+
+
+def _is_only_saturated(check: GradCheck) -> bool:
+    """A sigmoid that clips x to ±500 has a slope of 1e-218 at −1000, which is as good as none."""
+    if check.verdict != "inconclusive" or not check.elements:
+        return False
+    floor = _NEGLIGIBLE * max(abs(element.right) for element in check.elements)
+    doubted = [element for element in check.elements if element.verdict == "inconclusive"]
+    return all(abs(e.rule) + abs(e.right) + (e.error or 0) < floor for e in doubted)
 
 
 def _drawn(given: Any, random: np.random.Generator) -> Any:

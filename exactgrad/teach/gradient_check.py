@@ -17,7 +17,7 @@ from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, ArgumentTypeError
 from exactgrad.tape import Node
 from exactgrad.teach.array_check import check_arrays, check_autograd
-from exactgrad.teach.array_functions import is_pytorch, is_type_error, quietly
+from exactgrad.teach.array_functions import is_pytorch, is_type_error, quietly, shapes_in
 from exactgrad.teach.claims import with_autograd, with_gradient
 from exactgrad.teach.mistakes import Evidence, Mistake, mistake_in
 from exactgrad.teach.slopes import STEP, Function, Point, Slopes, agree, all_agree, seeds_for
@@ -29,11 +29,14 @@ from exactgrad.teach.user_functions import (
     parameter_names,
 )
 from exactgrad.teach.verdicts import (
+    UNSHARED_TIE,
     Element,
     GradCheck,
     Verdict,
     holds_own_gradient,
     several_outputs,
+    ties_in,
+    with_doubt,
     worst_of,
 )
 from exactgrad.tensors import Tensor, node_of
@@ -125,10 +128,13 @@ def _check_the_tape(
         elements.append(Element(name, index, float(point.x[i]), verdict, *found, error))
         if progress is not None:
             progress(i + 1)
+    ties = [tie for tie in ties_in(elements) if not _is_shared_out(point, tie)]
+    elements = with_doubt(elements, ties)
     verdicts = {element.verdict for element in elements}
     if point.journal.roundings:
         verdicts.add("jump")
     notes = (*several_outputs(len(outputs)), *_notes(checker, elements, leaks))
+    notes += (UNSHARED_TIE,) * bool(ties)
     mistakes = () if leaks else tuple(_mistakes(point, elements))
     return GradCheck(worst_of(verdicts), tuple(elements), notes, mistakes)
 
@@ -253,15 +259,8 @@ def _function_of(f: Callable[..., Any], inputs: tuple[Any, ...]) -> tuple[Functi
 
 
 def _output_shapes(function: Function) -> list[Shape]:
-    def shapes(result: Any) -> list[Shape]:
-        if isinstance(result, tuple | list | dict):
-            parts = result.values() if isinstance(result, dict) else result
-            return [shape for part in parts for shape in shapes(part)]
-        is_real = isinstance(result, np.ndarray | np.floating) and result.dtype.kind == "f"
-        return [result.shape] if is_real or isinstance(result, Tensor) else []
-
     try:
-        return shapes(function.call())
+        return shapes_in(function.call())
     except Exception as error:
         if is_type_error(error) and "ufunc" in str(error):
             raise ArgumentTypeError(
@@ -350,6 +349,13 @@ def _notes(checker: _RuleChecker, elements: list[Element], leaks: bool) -> Itera
     elif wrong and not checker.has_cancelled_kinks and all(e.rule == 0 for e in wrong):
         yield "no gradient arrives: does a rule skip an operand, or detach() or no_grad cut it off?"
         yield "a rule passes its gradient to dx.add(...); what it returns is ignored"
+
+
+def _is_shared_out(point: Point, tie: list[int]) -> bool:
+    """Equal maxima rise as one, with one slope. Do their gradients add up to that?"""
+    slopes = point.slopes(tie)
+    totals = [mp.fsum(rules) for rules in zip(*map(point.rules, tie), strict=True)]
+    return not all_agree(slopes.left, slopes.right) or _between(slopes, totals)
 
 
 def _gaps(point: Point, i: int, slopes: Slopes) -> list[Real]:

@@ -13,7 +13,7 @@ from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
 from exactgrad import softfloat as sf
-from exactgrad.backends.arrays import Shape
+from exactgrad.backends.arrays import Array, Shape
 from exactgrad.backends.precise import MAX_WORK, PreciseKernels
 from exactgrad.backends.precise.arrays import Journal, Reals
 from exactgrad.backends.precise.reals import PRECISION, TWO, Real, from_number, mp
@@ -22,7 +22,7 @@ from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.io.text import counted
 from exactgrad.ops import from_bits
 from exactgrad.shapes import ShapeLike, checked_shape, whole_number
-from exactgrad.tape import gradients_of
+from exactgrad.tape import Node, Observer, gradients_of, observe
 from exactgrad.teach.accuracy import (
     SIDES,
     Accuracy,
@@ -64,6 +64,7 @@ _EDGES = [sf.from_number(x) for x in (*(sign * x for x in _SIZES for sign in (1,
 _MAX_EDGE_CASES = 300
 _SIMPLE_TRIES = 400
 _MAX_SHRUNK_ELEMENTS = 32
+_REDUCTIONS = {"sum", "mean", "max", "min", "var", "std", "norm", "logsumexp", "mse"}
 _SIGNS = {
     ">": operator.gt,
     "<": operator.lt,
@@ -111,6 +112,7 @@ class Comparison:
     unresolved: int = 0  # of the trials: a difference could hide below the precision
     domain: str | None = None  # where both sides are defined, if one is defined elsewhere too
     accuracy: tuple[Accuracy, Accuracy] | None = None  # if they are equal, and one is ever closer
+    reduces_one_number: bool = False  # no shape was given, so a sum had one term and shows nothing
 
     @property
     def more_accurate(self) -> str | None:
@@ -133,6 +135,11 @@ class Comparison:
                 f"at {self.unresolved:,} random inputs a difference could hide below "
                 f"{PRECISION:,} bits; try a range nearer to 1"
             )
+        if self.reduces_one_number:
+            lines.append(
+                "they agree where each input is one number, but a sum of one term shows nothing: "
+                "give shapes, as in --shape x=3"
+            )
         if self.one_sided:
             lines.append(f"at {self.one_sided:,} inputs just one side is defined over the reals")
         share = f"{self.different / self.trials:.1%}"
@@ -153,7 +160,8 @@ class Comparison:
 
     def _truth(self) -> str:
         if self.equal is None:
-            return f"{'CANNOT TELL' if self.unresolved else 'UNDEFINED'} over the reals"
+            is_defined = self.unresolved or self.reduces_one_number
+            return f"{'CANNOT TELL' if is_defined else 'UNDEFINED'} over the reals"
         if not self.equal:
             return "NOT TRUE over the reals"
         if self.domain:
@@ -204,7 +212,8 @@ def compare(
                 progress(number + 1)
     untrue, one_sided = by_truth["unequal"], by_truth["one-sided"]
     is_seen = by_truth["equal"] and truths["equal"] >= truths["unresolved"]
-    equal = False if untrue else True if is_seen else None
+    is_trivial = bool(is_seen and not (untrue or shapes) and pair.reduces_one_number(samples[0]))
+    equal = False if untrue else True if is_seen and not is_trivial else None
     return Comparison(
         equal=equal,
         one_sided=len(one_sided),
@@ -218,6 +227,7 @@ def compare(
         unresolved=truths["unresolved"],
         domain=_domain(pair, by_truth["equal"], one_sided) if equal and one_sided else None,
         accuracy=tally.result() if equal else None,
+        reduces_one_number=is_trivial,
     )
 
 
@@ -297,6 +307,14 @@ class _Pair:
         left, right = in_binary32(lambda: [y.bits().ravel() for y in self._evaluate(sample)])
         return list(zip(left.tolist(), right.tolist(), strict=True))
 
+    def reduces_one_number(self, sample: Sample) -> bool:
+        def run() -> bool:
+            with observe(reductions := _Reductions()):
+                self._evaluate(sample)
+            return reductions.of_one_number
+
+        return bool(sample) and in_binary32(run)
+
     def reals(
         self, sample: Sample, nudged: Mapping[Real, Real] | None = None
     ) -> tuple[list[tuple[Real, Real]], _Sounding]:
@@ -347,6 +365,13 @@ class _Pair:
                 for i, gap in defined.items():
                     left[i] -= abs(moved[i][0] - moved[i][1] - gap)
         return largest()
+
+
+class _Reductions(Observer):
+    of_one_number = False
+
+    def forward(self, op: str, operands: Sequence[Array], value: Array, node: Node | None) -> None:
+        self.of_one_number |= op in _REDUCTIONS and all(x.ndim == 0 for x in operands)
 
 
 # Each of these comes within about exp(−decay) of 0 or ±1, and is at last taken to be there.

@@ -163,7 +163,8 @@ class Point:
         """What the backward rules give for variable i, for each seed."""
         return self.swept[0][i]
 
-    def slopes(self, i: int, step: Real = STEP) -> Slopes:
+    def slopes(self, i: int | list[int], step: Real = STEP) -> Slopes:
+        """Along one variable, or along several at once."""
         sides, journals = [], []
         for signed in (-step, step):
             x = self.x.copy()

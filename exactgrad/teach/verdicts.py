@@ -1,7 +1,8 @@
 """The result of a gradient check, and its report."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isnan, prod
 from typing import Literal, TypeAlias
 
@@ -20,6 +21,10 @@ _HEADLINES: dict[Verdict, str] = {
     "undefined": "UNDEFINED: there is no gradient to check at this point",
     "wrong": "WRONG: the backward rules do not give the derivative",
 }
+UNSHARED_TIE = (
+    "tied elements have one slope when they move together, and their gradients do not add up to "
+    "it: does each get all of g?"
+)
 _SHOWN = 6
 _COUNTLESS_ULP = 10**12
 
@@ -142,7 +147,24 @@ def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
 def holds_own_gradient(outputs: Sequence[Shape], inputs: Sequence[Shape]) -> bool:
     """Whether a result looks like `(loss, my_gradient)`, whose gradient nothing would check."""
     losses = [i for i, shape in enumerate(outputs) if prod(shape) == 1]
-    return any(shape in inputs for loss in losses for i, shape in enumerate(outputs) if i != loss)
+    sizes = {*map(prod, inputs)}  # not shapes: the gradient may be transposed or flat
+    return any(prod(y) in sizes for loss in losses for i, y in enumerate(outputs) if i != loss)
+
+
+def ties_in(elements: Sequence[Element]) -> list[list[int]]:
+    """The places of elements that are at a kink and have one value."""
+    places = defaultdict(list)
+    for i, element in enumerate(elements):
+        if element.verdict == "kink":
+            places[element.value].append(i)
+    return [tie for tie in places.values() if len(tie) > 1]
+
+
+def with_doubt(elements: Sequence[Element], ties: Sequence[Sequence[int]]) -> list[Element]:
+    doubted = set().union(*ties)
+    return [
+        replace(e, verdict="inconclusive") if i in doubted else e for i, e in enumerate(elements)
+    ]
 
 
 def several_outputs(count: int) -> Iterator[str]:

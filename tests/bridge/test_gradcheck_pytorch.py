@@ -82,6 +82,9 @@ def test_labels_and_settings_have_no_gradient():
         (lambda x: x.relu() + (-x.abs()).exp().log1p(), (torch.zeros(1),), "wrong"),
         (F.relu, (torch.zeros(2),), "kink"),
         (lambda x: ((x * x).sum(), 3 * x), (X,), "inconclusive"),
+        (lambda x: ((x * x).sum(), (3 * x).detach().numpy()), (X,), "inconclusive"),
+        (lambda x: ((x * x).sum(), {"x": 3 * x.T}), (X,), "inconclusive"),
+        (lambda x: x.amax(), (torch.ones(3),), "kink"),
         (lambda w: (X @ W).sum(), (W,), "inconclusive"),
         (lambda x: x.float().tanh().sum(), (3 * X,), "inconclusive"),
     ],
@@ -102,6 +105,27 @@ def test_a_gradient_written_with_pytorch():
     assert eg.gradcheck(F.cross_entropy, X, Y, gradient=lambda x, y: -df(x, y)).verdict == "wrong"
 
 
+def test_a_layers_own_backward_meets_its_float32_parameters():
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(x, w)
+            return x @ w
+
+        @staticmethod
+        def backward(ctx, g):
+            x, w = ctx.saved_tensors
+            return g @ w.T, 2 * x.T @ g
+
+    w = torch.nn.Parameter(W)
+    check = eg.gradcheck(lambda x: Product.apply(x, w), X)
+    assert check.verdict == "right"
+    assert "not checked, as they are no arguments" in str(check)
+    check = eg.gradcheck(Product.apply, X, W)
+    assert check.verdict == "wrong"
+    assert "not checked" not in str(check)
+
+
 def test_dropout_is_refused():
     with pytest.raises(eg.ArgumentError, match="random numbers"):
         eg.gradcheck(lambda x: F.dropout(x), X)
@@ -110,6 +134,7 @@ def test_dropout_is_refused():
 def test_our_own_tensors_stay_on_the_tape():
     assert eg.gradcheck(lambda x: (x * x).sum(), [1, 2]).method == "high precision"
     assert eg.gradcheck(eg.exp, X[0]).max_ulp < 1
+    assert eg.gradcheck(eg.exp, [1, 2], gradient=lambda x, g: g * eg.exp(x))
 
 
 def test_the_command(tmp_path):

@@ -163,6 +163,11 @@ def test_a_cast_hides_no_gross_mistake():
         (relu, d_relu, [-1, -2], "right"),
         (relu, lambda x, g: g * (x < 0), [0], "wrong"),
         (np.max, lambda x: np.eye(3)[x.argmax()], [2, 2, 1], "kink"),
+        (np.max, lambda x: (x == x.max()) / sum(x == x.max()), [2, 2, 1], "kink"),
+        (np.max, lambda x: (x == x.max()) * 1.0, [2, 2, 1], "inconclusive"),
+        (relu, d_relu, [0, 0], "kink"),
+        (softmax, lambda x: 7 * d_softmax(x, 1), B, "inconclusive"),
+        (lambda x: (x * x).sum(), lambda x: 2 * x * [1, 0], [1e6, 1e-3], "wrong"),
         (np.abs, lambda x, g: g * np.where(x == 0, 5, np.sign(x)), 0, "inconclusive"),
         (np.abs, lambda x, g: g * x / abs(x), 0, "undefined"),
         (np.floor, lambda x, g: 0 * g, 1, "jump"),
@@ -247,6 +252,9 @@ def test_dropout_needs_a_seed():
     [
         (lambda x, w, b, g: (g @ w.T, x.T @ g), "one gradient for each of x, w, b"),
         (lambda dout, x, w, b: None, "takes dout first"),
+        (lambda dz, x, w, b: None, "takes dz first"),
+        (lambda x, b, w: None, "takes b in place of w"),
+        (lambda x, w, cache, g: None, "takes cache in place of b"),
         (lambda x: x, "must take the inputs"),
         (lambda x, w, b: (None, None, None), "no gradient"),
         (lambda x, w, b: {"dx": x}, "no such input"),
@@ -255,6 +263,32 @@ def test_dropout_needs_a_seed():
 def test_refusals(df, message):
     with pytest.raises(eg.ArgumentError, match=message):
         eg.gradcheck(affine, X, W, B, gradient=df)
+
+
+@pytest.mark.parametrize("parameters", [{"w": B}, [B, W], (1.5, 2.5)])
+def test_a_gradient_that_cannot_be_checked_is_not_passed_over(parameters):
+    with pytest.raises(eg.ArgumentError, match="make each of its arrays an argument"):
+        eg.gradcheck(lambda x, p: x.sum(), B, parameters, gradient=lambda x, p: (x * 0 + 1, p))
+
+
+def test_a_layer_keeps_what_its_backward_needs():
+    kept = {}
+
+    def forward(x):
+        kept["mask"] = x > 0
+        return x * kept["mask"]
+
+    assert eg.gradcheck(forward, [0, 1], gradient=lambda x, g: g * kept["mask"]).verdict == "kink"
+
+
+def test_the_report_says_what_was_not_tested():
+    assert "every slope is 0" in str(eg.gradcheck(relu, [-1, -2], gradient=lambda x: 0 * x))
+    check = eg.gradcheck(lambda x, w: x @ w, [1.5, 2], [1, 2], gradient=lambda x, w: w)
+    assert "no gradient was given: w" in str(check)
+
+
+def test_gradients_may_be_stacked():
+    assert eg.gradcheck(lambda a, b: a * b, 2.0, 3.0, gradient=lambda a, b: np.array([b, a]))
 
 
 def test_numpy_without_a_gradient_is_told_where_it_goes():

@@ -25,6 +25,26 @@ def test_each_example_is_true_and_has_other_bits(example):
     assert found.counterexample.bits[0] != found.counterexample.bits[1]
 
 
+@pytest.mark.parametrize(
+    ("left", "right", "names"),
+    [
+        ("sum(a * b)", "sum(a) * sum(b)", "ab"),
+        ("mean(a * a)", "mean(a)^2", "a"),
+        ("max(a + b)", "max(a) + max(b)", "ab"),
+        ("norm(a)", "abs(sum(a))", "a"),
+        ("mse(a, b)", "sum((a - b) * (a - b))", "ab"),
+        (lambda a: a.exp().mean(), lambda a: a.mean().exp(), "a"),
+    ],
+)
+def test_a_sum_of_one_term_proves_nothing(left, right, names):
+    found = compare(left, right, trials=5, within=(1, 2))
+    assert found.equal is None
+    assert "CANNOT TELL" in str(found)
+    assert "--shape" in str(found)
+    shapes = dict.fromkeys(names, 3)
+    assert compare(left, right, trials=5, shapes=shapes).equal is False
+
+
 def test_the_counterexample_is_simple_and_numpy_agrees():
     found = compare("a / b", "a * (1 / b)")
     a, b = (x.numpy() for x in found.counterexample.inputs.values())

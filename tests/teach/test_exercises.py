@@ -44,7 +44,7 @@ ANSWERS = {
     "logsumexp": ("np.logaddexp.reduce(x, 1)", "g[:, None] * sm(x)"),
     "softmax": ("sm(x)", "d_sm(x, g)"),
     "cross_entropy": (
-        "-np.log(sm(x)[range(len(x)), labels]).mean()",
+        "(np.logaddexp.reduce(x, 1) - x[range(len(x)), labels]).mean()",
         "g * (sm(x) - np.eye(x.shape[1])[labels]) / len(x), None",
     ),
     "layer_norm": ("hat(x) * gamma + beta", "d_hat(x, g * gamma), (g * hat(x)).sum(0), g.sum(0)"),
@@ -89,6 +89,11 @@ def test_each_exercise_can_be_passed(name):
         ("dot", "a * b", None, "has shape (4,), not ()"),
         ("dot", "None", None, "real numbers"),
         ("dot", None, "oops", "NameError"),
+        ("logsumexp", "x.mean(1) + np.log(np.exp(x.T - x.mean(1)).sum(0))", None, "overflows"),
+        ("cross_entropy", "-np.log(sm(x)[range(len(x)), labels] + 1e-12).mean()", None, "not 668"),
+        ("embedding", None, "np.eye(ids.max() + 1)[ids].T @ g", "has shape"),
+        ("relu", "np.clip(x, 0, 6)", None, "value: wrong"),
+        ("attention", "sm(q @ k.T / 3**0.5) @ v", None, "value: wrong"),
     ],
 )
 def test_a_mistake_fails_with_a_hint(name, value, gradient, text):
@@ -97,6 +102,26 @@ def test_a_mistake_fails_with_a_hint(name, value, gradient, text):
     assert result.exit_code == 1, result.output
     assert text in result.output
     assert "hint: " in result.output
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "gradient"),
+    [
+        ("sigmoid", "1 / (1 + np.exp(-np.clip(x, -500, 500)))", ANSWERS["sigmoid"][1]),
+        ("matvec", "[row @ x for row in w]", ANSWERS["matvec"][1]),
+        ("dot", "a @ b", "np.array([g * b, g * a])"),
+    ],
+)
+def test_other_right_answers_pass(name, value, gradient):
+    fill_in(name, value, gradient)
+    assert exactgrad("exercise", name).exit_code == 0
+
+
+@pytest.mark.parametrize("exercise", exercises_in().values(), ids=exercises_in())
+def test_no_size_can_be_fixed_in_an_answer(exercise):
+    for values in zip(*exercise.inputs(), strict=True):
+        for axis in range(-min(x.ndim for x in values), 0):
+            assert len({x.shape[axis] for x in values}) > 1
 
 
 def test_a_starter_does_not_pass_and_is_not_overwritten():

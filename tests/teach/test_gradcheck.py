@@ -225,6 +225,26 @@ def test_a_gradient_among_the_outputs_is_not_called_right(f):
     assert "gradient=" in str(check)
 
 
+@pytest.mark.parametrize(
+    "form", [eg.Tensor.tolist, eg.Tensor.flatten, eg.Tensor.t, lambda dx: dx[0, 0].item()]
+)
+def test_a_gradient_among_the_outputs_may_have_any_form(form):
+    x = [[1.5]] if isinstance(form(eg.ones(1, 1)), float) else [[1.5, 2]]
+    assert eg.gradcheck(lambda x: ((x**3).sum(), form(2 * x * x)), x).verdict == "inconclusive"
+
+
+def test_tied_maxima_must_share_the_gradient():
+    @eg.operation
+    def top(be, x):
+        y = be.max(x)
+        return y, lambda g, dx: dx.add(lambda g, x, y: eg.formula.select(x == y, g, 0), g, x, y)
+
+    check = eg.gradcheck(top, [2, 2, 1])
+    assert check.verdict == "inconclusive"
+    assert "does each get all of g?" in str(check)
+    assert eg.gradcheck(eg.max, [2, 2, 1]).verdict == "kink"
+
+
 def test_other_outputs_are_checked_together():
     check = eg.gradcheck(lambda x: (eg.sin(x), eg.cos(x)), [1, 2])
     assert check.verdict == "right"
