@@ -23,6 +23,7 @@ from exactgrad_cli.options import (
 )
 from exactgrad_cli.output import echo, loss_report, print_json, report_line, unsaved_work
 from exactgrad_cli.progress import step_bar
+from exactgrad_cli.weights import verify_weights
 
 if TYPE_CHECKING:
     from exactgrad.goldens.record import Progress
@@ -42,6 +43,12 @@ if TYPE_CHECKING:
     "--workdir", metavar="DIR", help="Run the script in this folder, so it writes there."
 )
 @model_option
+@click.option(
+    "--weights",
+    multiple=True,
+    metavar="FILE",
+    help="Run nothing: does this safetensors file or folder hold the run's final weights?",
+)
 @single_option("--steps", metavar="A:B", help="Replay only steps A + 1 to B, from a checkpoint.")
 @click.option(
     "--checkpoints",
@@ -69,6 +76,7 @@ def verify(
     script: str | None,
     workdir: str | None,
     model: str | None,
+    weights: tuple[str, ...],
     steps: str | None,
     folder: str | None,
     dump: str | None,
@@ -83,6 +91,9 @@ def verify(
     On a mismatch the first step, tensor and node that differ are named.
     A script gets the arguments that it was recorded with, unless ARGS are given.
     """
+    if weights:
+        return verify_weights(goldens, weights)
+
     from exactgrad.goldens.pretrained import PretrainedModel
     from exactgrad.goldens.targets import RunInputs, Script
     from exactgrad.record import watched_script

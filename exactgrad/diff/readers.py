@@ -177,7 +177,7 @@ def _open(path: str, long_double: str | None, stack: ExitStack) -> Golden | Dump
         case "npz":
             return read_npz(path, stack.enter_context(zipfile.ZipFile(path)), long_double)
         case "safetensors":
-            return _read_safetensors(path)
+            return read_safetensors(path)
     raise ArgumentError(kind)
 
 
@@ -186,7 +186,7 @@ def _kind(opening: bytes) -> str:
     return next(kind for kind, sign in _SIGNS.items() if re.match(sign, opening, re.DOTALL))
 
 
-def _read_safetensors(path: str) -> Dump:
+def read_safetensors(path: str) -> Dump:
     entries, metadata = read_header(Path(path))
     tensors, refused, opener = {}, {}, partial(reading, path, "dump")
     for name in sorted(entries, key=_running_order):

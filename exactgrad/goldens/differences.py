@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from exactgrad.goldens.golden import (
 from exactgrad.io.text import counted
 from exactgrad.scripts.hooks import short_line
 from exactgrad.scripts.values import Value, missing_values
+from exactgrad.scripts.weights import misplaced_weights
 
 THIS_RUN = "this run"
 
@@ -215,7 +216,10 @@ def compare_endings(
 ) -> Difference | None:
     missing = list(missing_values(golden.ending, actual))
     if not missing:
-        return None
+        names = ", ".join(islice(misplaced_weights(golden.ending, actual), 4))
+        notes = [f"{' and '.join(sides)} hold the same weights, but not the same as {names}"]
+        steps = golden.steps
+        return Difference(steps, since=steps, notes=notes, is_ending=True) if names else None
     first = missing[0]
     notes = [f"{sides.expected} {first.kind} {first.describe()}, and {sides.actual} did not"]
     new = (x for x in missing_values(actual, golden.ending) if x[:3] == first[:3])

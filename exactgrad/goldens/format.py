@@ -70,6 +70,9 @@ def _golden(fields: Fields) -> Golden:
     _check_none_is_missing(entries, steps, stride)
     nodes = take_nodes(fields)
     ending = [_value(value) for value in fields.each("ending")] if "ending" in fields else []
+    named = [(value.model, name) for value in ending for name in value.names]
+    if len(set(named)) < len(named):
+        raise DamageError("two weights of its ending have one name")
     partial = fields.take("partial", list, [])
     if not all(type(cause) is str for cause in partial):
         raise fields.damage("partial", "is not a list of strings")
@@ -83,7 +86,11 @@ def _value(fields: Fields) -> Value:
     if kind not in VALUE_KINDS:
         raise fields.damage("kind", f"cannot be {excerpt(kind)}")
     shape, digest = take_shape(fields), fields.hex("digest", 64)
-    return Value(kind, dtype, shape, digest, fields.take("value", str, ""))
+    number, model = fields.take("value", str, ""), fields.take("model", str, "")
+    names = fields.take("names", list, [])
+    if not all(type(name) is str for name in names):
+        raise fields.damage("names", "is not a list of strings")
+    return Value(kind, dtype, shape, digest, number, None, model, tuple(names))
 
 
 def _data(role: str, value: Any) -> DataFile:
@@ -208,9 +215,10 @@ def size_of(entry: Entry) -> int:
 
 
 def _value_fields(value: Value) -> dict[str, Any]:
-    kind, dtype, shape, digest, number, _ = value
+    kind, dtype, shape, digest, number, _, model, names = value
     fields = {"kind": kind, "dtype": dtype, "shape": list(shape), "digest": digest}
-    return fields | {"value": number} if number else fields
+    optional = {"value": number, "model": model, "names": list(names)}
+    return fields | {key: field for key, field in optional.items() if field}
 
 
 def header_fields(header: Header) -> dict[str, Any]:

@@ -15,12 +15,13 @@ from exactgrad import tape
 from exactgrad.backends.arrays import Array, Bits, Shape
 from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS
 from exactgrad.goldens.runs import Computed, Named, OnStep
-from exactgrad.nn import Parameter
+from exactgrad.nn import Module, Parameter
 from exactgrad.observers import Observer, observe, observers
 from exactgrad.optim import Optimizer
 from exactgrad.scripts.hooks import caller, is_within, listening, wrapped
-from exactgrad.scripts.values import HELD, READ, SAVED, value_of
+from exactgrad.scripts.values import HELD, READ, SAVED, Value, value_of
 from exactgrad.scripts.watch import Watch, Watcher
+from exactgrad.scripts.weights import held_values
 from exactgrad.tape import Node
 from exactgrad.tensors import Tensor
 
@@ -83,12 +84,17 @@ class Sweeps(Watcher, Observer):
                 self._on_step(Computed(named))
 
     def finished(self, names: dict[str, Any]) -> None:
-        for it in self._watch.ending.objects(names, lambda it: issubclass(type(it), Tensor)):
-            kind = type(it)
-            if issubclass(kind, Tensor) and (
-                issubclass(kind, Parameter) or it.shape in self._shapes
-            ):
-                self._add(HELD, it.bits(), id(it._array))
+        objects = list(self._watch.ending.objects(names, lambda it: issubclass(type(it), Tensor)))
+        modules = [
+            (it, [*it._paths(), *it._buffer_paths()])
+            for it in objects
+            if issubclass(type(it), Module)
+        ]
+        tensors = (it for it in objects if issubclass(type(it), Tensor))
+        held = [x for x in tensors if isinstance(x, Parameter) or x.shape in self._shapes]
+        weights = (x for x in held if isinstance(x, Parameter) or (x.is_leaf and x.requires_grad))
+        for pair in held_values(objects, modules, weights, held, _held, lambda x: id(x._array)):
+            self._watch.ending.add(*pair)
 
     def _backward(self, backward: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if self not in observers():
@@ -113,8 +119,8 @@ class Sweeps(Watcher, Observer):
         step(optimizer)
         self._watch.ending.updated()
 
-    def _add(self, kind: str, bits: Bits, address: int = 0) -> None:
-        self._watch.ending.add(value_of(kind, "float32", bits.view(np.float32)), address)
+    def _add(self, kind: str, bits: Bits) -> None:
+        self._watch.ending.add(value_of(kind, "float32", bits.view(np.float32)))
 
     def _leaving(self, numpy: Callable[[Tensor], Any], tensor: Tensor) -> Any:
         array = numpy(tensor)
@@ -133,6 +139,10 @@ class Sweeps(Watcher, Observer):
         else:
             self._watch.coverage.gap(f"{PYTORCH}; for a PyTorch script, add --torch")
         return backward(*args, **kwargs)
+
+
+def _held(tensor: Tensor) -> Value:
+    return value_of(HELD, "float32", tensor.bits().view(np.float32))
 
 
 @contextmanager

@@ -76,6 +76,11 @@ def load_targets(names: Sequence[str], inputs: RunInputs) -> list[Target]:
     return targets
 
 
+def named_golden(name: str) -> Golden:
+    item = _bundled_as(name)
+    return read_golden(bundled.path_of(item.name) if item else name)
+
+
 def _pins(header: Header, path: PathLike, model: PretrainedModel | None) -> bool:
     if model and header.recipe in MODEL_RECIPES and TEXT not in header.data:
         return pins_tokens_of(header, model, path)

@@ -27,6 +27,9 @@ from exactgrad.goldens.runs import Run
 from exactgrad.goldens.scripts import TORCH_SCRIPT, is_script, silenced
 from exactgrad.io.text import counted
 from exactgrad.scripts.coverage import Note
+from exactgrad.scripts.weights import are_renamed
+
+_RENAMED = "the weights have new names, so the golden's are unconfirmed; --weights goes by those"
 
 
 class Checker:
@@ -234,9 +237,11 @@ def verify(
             _diagnose(run, checker, difference, backend, work)
     step_record = checker.kept if keep_step else checker.latest
     backends, outcome = frozenset(checker.observer.backends), checker.observer.outcome
-    return Verdict(
-        difference, step_record, meter.work, backends, outcome.warnings if outcome else ()
-    )
+    warnings = list(outcome.warnings) if outcome else []
+    is_whole = not difference and steps == golden.steps
+    if outcome and is_whole and are_renamed(golden.ending, outcome.ending):
+        warnings.append(Note(_RENAMED))
+    return Verdict(difference, step_record, meter.work, backends, warnings)
 
 
 def _diagnose(run: Run, checker: Checker, difference: Difference, backend: str, work: int) -> None:

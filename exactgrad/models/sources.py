@@ -21,7 +21,7 @@ CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 MAX_JSON_BYTES = 64 << 20
 TOKENIZER_FILE, TOKENIZER_CONFIG_FILE = "tokenizer.json", "tokenizer_config.json"
 SPECIAL_TOKENS_FILE, TEMPLATE_FILE = "special_tokens_map.json", "chat_template.jinja"
-_INDEX_FILE, _GENERATION_FILE = "model.safetensors.index.json", "generation_config.json"
+INDEX_FILE, _GENERATION_FILE = "model.safetensors.index.json", "generation_config.json"
 # The tokenizer's and generation files, which stay true of a model when it is fine-tuned.
 COMPANION_FILES = (
     *(TOKENIZER_FILE, TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_FILE, TEMPLATE_FILE, _GENERATION_FILE),
@@ -118,10 +118,10 @@ def _gather(name: str, find: _Find, check: Callable[[Path], object]) -> Source:
     check(config)  # before gigabytes are downloaded for a model that we cannot run
     if whole := find(WEIGHTS_FILE):
         weights: tuple[Path, ...] = (whole,)
-    elif index := find(_INDEX_FILE):
+    elif index := find(INDEX_FILE):
         weights = tuple(needed(shard) for shard in _shards(index))
     else:
-        raise FileError(f"the model {name} has no {WEIGHTS_FILE} or {_INDEX_FILE}; {_NO_PICKLES}")
+        raise FileError(f"the model {name} has no {WEIGHTS_FILE} or {INDEX_FILE}; {_NO_PICKLES}")
     tokenizer = None
     with suppress(_OfflineError):  # a run on ids needs none
         tokenizer = find(TOKENIZER_FILE)
@@ -173,7 +173,7 @@ class _Repository:
         self._folder: Path | None = None
 
     def _has_shards(self) -> bool:
-        return self._folder is not None and (self._folder / _INDEX_FILE).exists()
+        return self._folder is not None and (self._folder / INDEX_FILE).exists()
 
     def fetch(self, file: str) -> Path | None:
         """From the cache if it is there. None only if the commit is known to have no such file."""

@@ -37,7 +37,7 @@ from exactgrad.tensors import Tensor, wrap
 # Older model files also store causal masks and RoPE's frequencies, which follow from the config.
 _BUFFER = re.compile(r".*\.((attn|attention)\.(masked_)?bias|rotary_emb\.inv_freq)")
 # torch.compile wraps a module, be it the model or a layer, in one that holds it under this name.
-_COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
+COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
 
 
 class _Undrawn(Generator):
@@ -78,7 +78,7 @@ def stored_tensors(source: Source) -> dict[str, Stored]:
     stored: dict[str, Stored] = {}
     for path in source.weight_paths:
         for tensor in read_header(path)[0].values():
-            name = _COMPILED.sub("", tensor.name)
+            name = COMPILED.sub("", tensor.name)
             if name in stored:
                 raise FileError(f"{shown(name)} is in both {stored[name].path} and {path}")
             stored[name] = tensor._replace(name=name)

@@ -33,9 +33,12 @@ class Value(NamedTuple):
     digest: str
     number: str = ""  # if it has one element; only for messages, like the line
     line: str | None = None
+    model: str = ""  # of a weight that is held, like its names; a tied one has several
+    names: tuple[str, ...] = ()
 
     def describe(self) -> str:
-        return self.number or f"a {self.dtype} tensor of shape {self.shape}"
+        what = self.number or f"a {self.dtype} tensor of shape {self.shape}"
+        return f"{what} as {self.names[0]}" if self.names else what
 
 
 def value_of(kind: str, dtype: str, array: NDArray[Any]) -> Value:

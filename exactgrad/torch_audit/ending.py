@@ -7,10 +7,12 @@ from importlib import import_module
 from typing import Any
 
 import torch
+from torch.nn import Parameter
 
 from exactgrad.scripts.hooks import caller, is_within, wrapped
-from exactgrad.scripts.values import HELD, READ, SAVED, value_of
+from exactgrad.scripts.values import HELD, READ, SAVED, Value, value_of
 from exactgrad.scripts.watch import Watch
+from exactgrad.scripts.weights import held_values
 from exactgrad.torch_audit.script import host_values
 
 # PyTorch calls these for its own ends too, as when an optimizer reads its count.
@@ -70,16 +72,34 @@ def noting_values(watch: Watch) -> Iterator[None]:
 
 def note_held(watch: Watch, names: dict[str, Any], weights: Collection[torch.Size]) -> None:
     """Every module's tensors, and whatever has a weight's shape, as an average of weights has."""
-    for it in watch.ending.objects(names, _is_opaque):
-        kind = type(it)
-        if issubclass(kind, torch.nn.Module):
-            for name, buffer in it._buffers.items():
-                if buffer is not None and name not in it._non_persistent_buffers_set:
-                    _add(watch, HELD, buffer)
-        elif issubclass(kind, torch.nn.Parameter) or (
-            issubclass(kind, torch.Tensor) and not it.is_nested and it.shape in weights
-        ):
-            _add(watch, HELD, it)
+    objects = list(watch.ending.objects(names, _is_opaque))
+    modules = [(it, list(_paths(it))) for it in objects if issubclass(type(it), torch.nn.Module)]
+    held = [
+        it
+        for it in objects
+        if issubclass(type(it), torch.Tensor)
+        if isinstance(it, Parameter) or (not it.is_nested and it.shape in weights)
+    ]
+    trainable = (x for x in held if isinstance(x, Parameter) or (x.is_leaf and x.requires_grad))
+    for pair in held_values(objects, modules, trainable, held, partial(_value, HELD), _address):
+        watch.ending.add(*pair)
+
+
+def _address(tensor: Any) -> int:
+    with suppress(RuntimeError, ValueError):  # a sparse or lazy one has none
+        return int(tensor.data_ptr())
+    return 0
+
+
+def _paths(module: Any, around: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """As `state_dict` names them, but without running its hooks."""
+    passing = module._non_persistent_buffers_set
+    buffers = [(name, x) for name, x in module._buffers.items() if name not in passing]
+    yield from (pair for pair in (*module._parameters.items(), *buffers) if pair[1] is not None)
+    around = (*around, id(module))
+    for prefix, child in module._modules.items():
+        if child is not None and id(child) not in around:
+            yield from ((f"{prefix}.{name}", x) for name, x in _paths(child, around))
 
 
 def _is_opaque(it: Any) -> bool:
@@ -89,7 +109,11 @@ def _is_opaque(it: Any) -> bool:
 
 
 def _add(watch: Watch, kind: str, tensor: Any) -> None:
-    if (array := host_values(tensor)) is not None:
-        is_placed = kind == HELD and tensor.layout == torch.strided
-        value = value_of(kind, str(tensor.dtype).removeprefix("torch."), array)
-        watch.ending.add(value, tensor.data_ptr() if is_placed else 0)
+    if value := _value(kind, tensor):
+        watch.ending.add(value)
+
+
+def _value(kind: str, tensor: Any) -> Value | None:
+    if (array := host_values(tensor)) is None:
+        return None
+    return value_of(kind, str(tensor.dtype).removeprefix("torch."), array)

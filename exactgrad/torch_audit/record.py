@@ -75,7 +75,7 @@ class Recording(TorchWatcher, Observer):
 
     def finished(self, names: dict[str, Any]) -> None:
         self._steps.report()
-        note_held(self.watch, names, self._steps.shapes)
+        note_held(self.watch, names | {"": self._steps.trained()}, self._steps.shapes)
 
 
 class _WatchedMode(ExactMode):
@@ -187,6 +187,12 @@ class _Steps(Places):
             ]
             self._pinned = []
             self._on_step(Computed(pinned, is_late=True))
+
+    def trained(self) -> list[Any]:
+        """The last step's modules and weights, to which no variable may lead."""
+        groups = (group for it in self._optimizers for group in it.param_groups)
+        modules = [it for it in self._modules if next(it.parameters(), None) is not None]
+        return [*modules, *(weight for group in groups for weight in group["params"])]
 
     def _swept(self, roots: list[Named], pairs: list[tuple[Any, Any]]) -> None:
         gradients = {id(leaf): gradient for leaf, gradient in pairs}
