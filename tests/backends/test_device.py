@@ -47,12 +47,22 @@ def test_views_are_numpys(cuda, rng, shape, draws):
 
 
 @on_cuda
-def test_tensors_stay_on_the_device(cuda, monkeypatch):
+@pytest.mark.parametrize(("numerics", "flags"), [(1, []), (2, [[0] * 8, [0]])])
+def test_tensors_stay_on_the_device(cuda, monkeypatch, numerics, flags):
+    """Only the flags of hard rows come back: the norm's eight, and the loss's one."""
     x, w = eg.tensor(values(8, 8)), eg.tensor(values(8, 8), requires_grad=True)
-    eg.mse(eg.rmsnorm(x @ w), x).backward()
-    for crossing in ("upload", "download"):
-        monkeypatch.setattr(driver, crossing, lambda *_: pytest.fail("an array crossed over"))
-    eg.mse(eg.rmsnorm(x @ w), x).backward()
+    read, download = [], driver.download
+
+    def noting(address, host):
+        download(address, host)
+        read.append(host.ravel().tolist())
+
+    with eg.use_numerics(numerics):
+        eg.mse(eg.rmsnorm(x @ w), x).backward()
+        monkeypatch.setattr(driver, "upload", lambda *_: pytest.fail("an array crossed over"))
+        monkeypatch.setattr(driver, "download", noting)
+        eg.mse(eg.rmsnorm(x @ w), x).backward()
+    assert read == flags
 
 
 @on_cuda
