@@ -13,6 +13,8 @@ from typing import Any
 import exactgrad
 
 PACKAGE = __name__.rpartition(".")[0]
+# Whatever lies further out on the stack started the script, and is no part of it.
+_STARTER = os.path.join(os.path.dirname(__file__), "script.py")
 _LIBRARIES = tuple(
     os.path.join(folder, "") for folder in (*exactgrad.__path__, sysconfig.get_path("stdlib"))
 )
@@ -89,11 +91,11 @@ def is_within(module: str, *packages: str) -> bool:
 
 def user_line() -> str | None:
     """FILE:LINE of the innermost frame outside Python, installed packages and exactgrad."""
-    for frame in frames():
-        if is_users(frame.f_code.co_filename):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        if frame.f_globals.get("__name__") == f"{PACKAGE}.script":
-            break  # whatever lies further out started the script, and is no part of it
+    frame: FrameType | None = sys._getframe(1)  # not `frames`: `trace` asks at every operation
+    while frame and (file := frame.f_code.co_filename) != _STARTER:
+        if is_users(file):
+            return f"{file}:{frame.f_lineno}"
+        frame = frame.f_back
     return None
 
 

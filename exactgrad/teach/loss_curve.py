@@ -1,30 +1,18 @@
 """A run's loss against its steps, drawn with matplotlib."""
 
-import io
-import os
-import textwrap
-import warnings
 from array import array
-from importlib import import_module
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from exactgrad import softfloat as sf
-from exactgrad.errors import ArgumentError
 from exactgrad.goldens.golden import Entry
 from exactgrad.goldens.record import Progress
-from exactgrad.io.files import PathLike, write_atomically
-from exactgrad.io.packages import importing
+from exactgrad.io.files import PathLike
+from exactgrad.io.plots import Plot
 
 MAX_POINTS = 2000
-# Each format, with the metadata to leave out so that one run always gives one file.
-_FORMATS: dict[str, dict[str, None]] = {
-    "png": {},
-    "svg": {"Date": None},
-    "pdf": {"CreationDate": None},
-}
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "exactgrad", "text.parse_math": False}
 _DIVERGED = 100  # times the first loss
 
 
@@ -33,14 +21,7 @@ class LossCurve:
 
     def __init__(self, path: PathLike) -> None:
         self.losses = array("f")
-        self._path = path
-        _, dot, self._format = os.fspath(path).lower().rpartition(".")
-        if not dot or self._format not in _FORMATS:
-            raise ArgumentError(f"the plot {os.fspath(path)!r} must end in .png, .svg or .pdf")
-        advice = "drawing a plot needs matplotlib: pip install 'exactgrad[plot]'"
-        with importing("matplotlib", advice=advice):
-            self._figures = import_module("matplotlib.figure")
-            self._styles = import_module("matplotlib.style")
+        self._plot = Plot(path)
 
     def noting(self, progress: Progress) -> Progress:
         """`progress`, with every loss noted first. A long run's golden keeps only some."""
@@ -52,16 +33,8 @@ class LossCurve:
         return note
 
     def write(self, title: str, unit: str) -> None:
-        picture = io.BytesIO()
-        # From the default style, since a user's own might hand the title to TeX.
-        with self._styles.context(["default", _STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|.*does not support .* natively")
-            figure = self._figures.Figure(figsize=(8, 4.5), dpi=150, layout="constrained")
-            axes = figure.add_subplot(xlabel="step", ylabel=f"loss (nats per {unit})")
-            axes.set_title(textwrap.fill(title, 64, max_lines=3, placeholder=" ..."))
-            draw_losses(axes, np.array(self.losses, np.float64))
-            figure.savefig(picture, format=self._format, metadata=_FORMATS[self._format])
-        write_atomically(self._path, picture.getvalue())
+        draw = partial(draw_losses, losses=np.array(self.losses, np.float64))
+        self._plot.write(title, draw, xlabel="step", ylabel=f"loss (nats per {unit})")
 
 
 def draw_losses(axes: Any, losses: Any) -> None:

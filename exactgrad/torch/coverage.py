@@ -186,11 +186,15 @@ def _is_composite(operator: Operator) -> bool:
 
 
 def _is_exact(operator: Operator, args: Args, kwargs: Kwargs) -> bool:
-    name = plain_name(operator)
-    if name in _PLACING:
+    if plain_name(operator) in _PLACING:
         named = by_name(operator, args, kwargs)
         return not named.get("accumulate") and not named.get("reduce")
-    return name in _EXACT_NAMES or _only_views(operator)
+    return only_moves(operator)
+
+
+def only_moves(operator: Operator) -> bool:
+    """Whether it only makes, moves or compares values, whatever its arguments are."""
+    return plain_name(operator) in _EXACT_NAMES or _only_views(operator)
 
 
 @cache

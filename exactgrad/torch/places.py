@@ -177,6 +177,10 @@ class Names:
                 self.adopt(root, name, child)
                 self.explore(child)
 
+    def modules(self) -> list[tuple[Any, Label]]:
+        """Oldest first."""
+        return list(self._labels.items())
+
     def owners_of(self, parameters: Iterable[Any]) -> list[Any]:
         wanted = set(map(id, parameters))
         return [

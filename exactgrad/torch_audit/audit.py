@@ -29,13 +29,11 @@ from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of, tensors_in
 from exactgrad.torch_audit.causes import CauseSearch, aliased, host_array, sample_of
 from exactgrad.torch_audit.deviation import Deviation
 from exactgrad.torch_audit.findings import Findings, FirstDifference, Row, Site, Skipped
-from exactgrad.torch_audit.script import TorchWatcher
+from exactgrad.torch_audit.script import MODE_SENSITIVE, TorchWatcher
 
 _TINY = torch.ones((), dtype=torch.int32, device="cpu").view(torch.float32)  # a subnormal
 
 _MAX_SEARCHES = 48  # for one operator: generating text makes new shapes for ever
-# PyTorch computes these, or their gradients, in another way under any mode.
-_MODE_SENSITIVE = ("prod", "cumprod", "_linalg_svd", "_linalg_eigh")
 _CAUTION = "; being watched may change PyTorch's own bits here"
 
 
@@ -184,7 +182,7 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
             with _without_flushing() as is_flushing:
                 if self._note(place, search, theirs, ours, is_flushing) and sample:
                     search.examine(sample, theirs, ours)
-            if _shown_name(operator) in _MODE_SENSITIVE:
+            if _shown_name(operator) in MODE_SENSITIVE:
                 self._skip(Kind.NOT_COVERED, operator, "only its watched form is compared")
         return result
 
@@ -225,7 +223,7 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
 
     def _skip(self, kind: Kind, operator: Operator, reason: str) -> None:
         if self._here(kind):
-            caution = _CAUTION if _shown_name(operator) in _MODE_SENSITIVE else ""
+            caution = _CAUTION if _shown_name(operator) in MODE_SENSITIVE else ""
             skipped = Skipped(kind.value, _shown_name(operator), reason + caution)
             if skipped not in self._findings.skipped:
                 self._findings.skipped_at[skipped] = user_line()

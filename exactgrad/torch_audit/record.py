@@ -10,7 +10,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -30,10 +29,11 @@ from exactgrad.scripts.hooks import user_line
 from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.torch.arrays import host_view
 from exactgrad.torch.mode import ExactMode, exact, observing
-from exactgrad.torch.places import OPTIMIZER, Names, Places
+from exactgrad.torch.places import OPTIMIZER, Places
 from exactgrad.torch.schemas import Args, Kwargs, name_of
 from exactgrad.torch.streams import STREAMS
 from exactgrad.torch_audit.ending import note_held, noting_values
+from exactgrad.torch_audit.leaves import by_name, leaves_under
 from exactgrad.torch_audit.script import TorchWatcher
 
 _FLOATS = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
@@ -127,7 +127,7 @@ class _Steps(Places):
     def sweep(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
         if self.depth:
             # Weakly, to lose the detached inputs in activation checkpointing.
-            self._inner_leaves += map(weakref.ref, _leaves_under(roots))
+            self._inner_leaves += map(weakref.ref, leaves_under(roots))
             return super().sweep(run, roots, *args, **kw)
         if not self._watch.step():
             return run(roots, *args, **kw)
@@ -137,7 +137,7 @@ class _Steps(Places):
     def _step(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
         self.report()
         asked = args[3]
-        wanted = list(asked or _leaves_under(roots))
+        wanted = list(asked or leaves_under(roots))
         pinned = _pinned_roots(roots)
         result = super().sweep(run, roots, *args, **kw)
         wanted += [leaf for inner in self._inner_leaves if (leaf := inner()) is not None]
@@ -199,7 +199,7 @@ class _Steps(Places):
         # Goldens of float32 training in the first version leave out state of any other type.
         if any(gradient.dtype is not torch.float32 for gradient in gradients.values()):
             self._state_types = _FLOATS
-        leaves = _by_name((leaf for leaf, _ in pairs), self.names)
+        leaves = by_name((leaf for leaf, _ in pairs), self.names)
         self._pinned = [
             *roots,
             *(_pinned_copy(GRADIENTS, name, gradients[id(x)]) for name, x in leaves.items()),
@@ -215,7 +215,7 @@ class _Steps(Places):
 
     def _weights(self, optimizers: Sequence[Any]) -> dict[str, Any]:
         updated = (p for it in optimizers for group in it.param_groups for p in group["params"])
-        return _by_name([*self._leaves, *updated], self.names)
+        return by_name([*self._leaves, *updated], self.names)
 
     def _state_now(self) -> list[Named]:
         state = []
@@ -271,32 +271,6 @@ def _pinned_roots(roots: Sequence[Any]) -> list[Named]:
         return [Named(kind, LOSS, _pinned_copy(kind, LOSS, tensors[0]).array.reshape(()))]
     names = unique_names(["root"] * len(tensors))
     return [_pinned_copy(OUTPUTS, *pair) for pair in zip(names, tensors, strict=True)]
-
-
-def _leaves_under(roots: Sequence[Any]) -> Iterator[Any]:
-    """Depth first, and an operation's first operand first."""
-    seen = set()
-    waiting = [_node_of(root) for root in reversed(roots)]
-    yield from (root for root in roots if _node_of(root) is None)
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            if isinstance(node, torch._C._functions.AccumulateGrad):
-                yield node.variable
-            waiting += [operand for operand, _ in reversed(node.next_functions)]
-
-
-def _node_of(root: Any) -> Any:
-    return root.grad_fn if isinstance(root, torch.Tensor) else root.node
-
-
-def _by_name(tensors: Iterable[Any], names: Names) -> dict[str, Any]:
-    """Each once: the modules' parameters in their own order, and then the rest as given."""
-    rest, numbers = {id(tensor): tensor for tensor in tensors}, count()
-    pairs = [(str(label), rest.pop(id(p))) for label, p in names.parameters() if id(p) in rest]
-    pairs += [(f"leaf{next(numbers)}", tensor) for tensor in rest.values()]
-    return dict(zip(unique_names(name for name, _ in pairs), (t for _, t in pairs), strict=True))
 
 
 def _moments_of(weight: Any, optimizers: Iterable[Any]) -> Iterator[tuple[str, Any]]:

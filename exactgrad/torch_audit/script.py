@@ -20,6 +20,8 @@ from exactgrad.torch.mode import reentered
 from exactgrad.torch.places import Places
 
 _ENDING = "exactgrad.torch_audit.ending"  # whose hook may stand before ours
+# PyTorch computes these, or their gradients, in another way under any mode.
+MODE_SENSITIVE = ("prod", "cumprod", "_linalg_svd", "_linalg_eigh")
 
 
 class TorchWatcher(Watcher, ABC):
