@@ -29,7 +29,7 @@ LAYERS = [
     "torch",
     "recipes",
     "goldens",
-    "checkpoints spotcheck prove diff reveal doctor",
+    "checkpoints spotcheck prove traces diff reveal doctor",
     "torch_audit",
     "record",
     "cluster teach",

@@ -1,12 +1,18 @@
 """exactgrad diff"""
 
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 import click
 
 from exactgrad.io.text import printable
-from exactgrad_cli.errors import DIFFERENT, SAME
+from exactgrad_cli.errors import SAME, STATUSES
 from exactgrad_cli.options import json_option
-from exactgrad_cli.output import print_json, report_line
+from exactgrad_cli.output import echo, print_json, report_line
 from exactgrad_cli.progress import bar
+
+if TYPE_CHECKING:
+    from exactgrad.traces.format import Trace
 
 _LISTED = 10
 
@@ -29,6 +35,10 @@ _LISTED = 10
     type=click.Choice(["x87", "binary128"], case_sensitive=False),
     help="What numpy's float128 was where it was saved.  [default: as on this machine]",
 )
+@click.option("--allow-rounding", is_flag=True, help="Let two traces differ by rounding.")
+@click.option(
+    "--plot", metavar="FILE", help="Draw two traces' distance: a .png, .svg or .pdf file."
+)
 @json_option
 def diff(
     a: str,
@@ -37,8 +47,10 @@ def diff(
     only: tuple[str, ...],
     list_all: bool,
     long_double: str | None,
+    allow_rounding: bool,
+    plot: str | None,
 ) -> int:
-    """Compare two goldens, or two tensor dumps, bit by bit.
+    """Compare two goldens, two tensor dumps or two traces, bit by bit.
 
     A golden is a file or a bundled golden's name. A dump is a .npy, .npz or safetensors file of any
     size. Between floats of two widths, ULPs are those of the narrower.
@@ -49,9 +61,19 @@ def diff(
     from exactgrad.diff.report import report_json, report_lines
     from exactgrad.diff.stored import Dump
     from exactgrad.goldens.golden import Golden
+    from exactgrad.traces.format import Trace
 
     with opened(a, long_double) as left, opened(b, long_double) as right:
-        if isinstance(left, Dump) and isinstance(right, Dump):
+        if isinstance(left, Trace) and isinstance(right, Trace):
+            if max_ulp is not None or only:
+                raise click.UsageError("--max-ulp and --only are for dumps: traces hold digests")
+            lines, report = _of_traces(left, right, allow_rounding, plot)
+        elif isinstance(left, Trace) or isinstance(right, Trace):
+            trace, other = (a, b) if isinstance(left, Trace) else (b, a)
+            raise click.UsageError(f"{trace} is a trace, and {other} is not")
+        elif allow_rounding or plot is not None:
+            raise click.UsageError("--allow-rounding and --plot are for traces")
+        elif isinstance(left, Dump) and isinstance(right, Dump):
             with bar(100) as draw:
 
                 def progress(name: str, done: int, total: int) -> None:
@@ -73,4 +95,24 @@ def diff(
     for line in lines:
         report_line(line)
     print_json({"status": report["status"], "a": a, "b": b} | report)
-    return DIFFERENT if report["status"] == "different" else SAME
+    if report["status"] == "error":
+        echo(f"error: {report['error']}", err=True)
+    return STATUSES.get(report["status"], SAME)
+
+
+def _of_traces(
+    a: "Trace", b: "Trace", allow_rounding: bool, plot: str | None
+) -> tuple[list[str], dict[str, Any]]:
+    from exactgrad.io.files import check_writable
+    from exactgrad.io.plots import Plot
+    from exactgrad.traces.comparison import compare_traces
+    from exactgrad.traces.report import draw_growth, report_json, report_lines
+
+    found = compare_traces(a, b)
+    lines = list(report_lines(found))
+    if plot is not None:
+        check_writable(plot, keep=[a.path, b.path])
+        title, draw = f"{a.path} and {b.path}: {found.verdict}", partial(draw_growth, diff=found)
+        Plot(plot).write(title, draw, xlabel="step", ylabel="distance / norm")
+        lines.insert(-1, f"wrote {plot}")
+    return lines, report_json(found, allow_rounding)

@@ -1,4 +1,4 @@
-"""Tells what a file is by its content, and opens it as a golden or as a dump."""
+"""Tells what a file is by its content, and opens it as a golden, a dump or a trace."""
 
 import io
 import os
@@ -35,6 +35,7 @@ from exactgrad.goldens.golden import Golden
 from exactgrad.io.documents import MAX_DOCUMENT_BYTES, shown
 from exactgrad.io.files import read_bytes, reading
 from exactgrad.io.safetensors import read_header
+from exactgrad.traces.format import TRACE, Trace
 
 MAGIC = b"\x93NUMPY"
 NO_PICKLES = "which could run code and is never loaded; save the tensors as safetensors or .npz"
@@ -137,6 +138,7 @@ _OPENING_BYTES = 4096
 _SIGNS = {
     "npy": re.escape(MAGIC),
     "safetensors": rb"....\0\0\0\0\s*\{",
+    "trace": TRACE.opening,
     "npz": rb"PK(\x03\x04|\x05\x06)",
     "it is compressed: unpack it first": rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd",
     "it is a Git LFS pointer: run git lfs pull": rb"version https://git-lfs",
@@ -148,7 +150,7 @@ _SIGNS = {
 
 
 @contextmanager
-def opened(path: str, long_double: str | None = None) -> Iterator[Golden | Dump]:
+def opened(path: str, long_double: str | None = None) -> Iterator[Golden | Dump | Trace]:
     """`path` may also be a bundled golden's name, or a pipe with a golden in it."""
     with ExitStack() as stack:
         with naming_file(path):
@@ -158,13 +160,15 @@ def opened(path: str, long_double: str | None = None) -> Iterator[Golden | Dump]
         yield content
 
 
-def _open(path: str, long_double: str | None, stack: ExitStack) -> Golden | Dump:
+def _open(path: str, long_double: str | None, stack: ExitStack) -> Golden | Dump | Trace:
     if not os.path.exists(path) and path.lower() in bundled.every():
         return read_golden(bundled.path_of(path.lower()))
     if not os.path.isfile(path):
         data = read_bytes(path, MAX_DOCUMENT_BYTES)
         if (kind := _kind(data[:_OPENING_BYTES])) == "golden":
             return parse_golden(data, path)
+        if kind == "trace":
+            raise ArgumentError("a trace must be a file, not a pipe")
         is_dump = kind in ("npy", "npz", "safetensors")
         raise ArgumentError("a dump must be a file, not a pipe" if is_dump else kind)
     with reading(path, "file") as file:
@@ -172,6 +176,8 @@ def _open(path: str, long_double: str | None, stack: ExitStack) -> Golden | Dump
     match kind:
         case "golden":
             return read_golden(path)
+        case "trace":
+            return Trace(path)
         case "npy":
             return read_npy(path, long_double)
         case "npz":

@@ -1,0 +1,1 @@
+"""Traces of plain PyTorch runs: the file, and comparing two. Nothing here needs PyTorch."""

@@ -1,0 +1,271 @@
+"""`exactgrad trace`, and `diff` of what it writes. No verdict here depends on the host's CPU."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+from safetensors.torch import load_file
+
+from exactgrad.torch_audit.sketches import sketch_of
+from exactgrad.traces.format import Trace
+from exactgrad.traces.snapshots import distance
+from exactgrad_cli.main import main
+from support import verdicts
+from support.torch_audits import write_script
+
+TRAINING = """
+import numpy as np
+flags = sys.argv[1:]
+model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, 2))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1001 if "lr" in flags else 0.1)
+data = np.linspace(-1, 1, 24, dtype="f4").reshape(6, 4)
+for step in range(1, 6 if "longer" in flags else 5):
+    if step == 3 and "data" in flags:
+        data[0, 0] = 0.5
+    if step == 3 and "seed" in flags:
+        torch.manual_seed(1)
+    if step == 3 and "fail" in flags:
+        raise ValueError("planted")
+    y = model(torch.from_numpy(data))
+    if step == 3 and "extra" in flags:
+        y = y.clone()
+    loss = (y * y).sum() / 12 if "refactored" in flags else y.square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, [arguments[0], "--json", *arguments[1:]])
+    return json.loads(result.stdout) | {"exit": result.exit_code}
+
+
+def trace(name, *options, source=TRAINING):
+    return run("trace", write_script(source), "--out", name, *options)
+
+
+def diff_of(a, b, source=TRAINING):
+    for name, options in (("a", a), ("b", b)):
+        assert trace(name, *options.split(), source=source)["error"] is None
+    return run("diff", "a", "b")
+
+
+def place(report):
+    return tuple(report["first"][key] for key in ("step", "phase", "module", "operation", "cause"))
+
+
+def test_a_run_is_the_same_as_itself_with_or_without_noise():
+    report = diff_of("--noise 1", "")
+    assert (report["exit"], report["verdict"], report["first"]) == (0, "same", None)
+
+
+@pytest.mark.parametrize(
+    ("flag", "first"),
+    [
+        ("data", (3, "forward", "", "lift_fresh", "data")),
+        ("seed", (3, "forward", "2", "bernoulli_", "random")),
+        ("extra", (3, "forward", "", "clone", "sequence")),
+        ("lr", (1, "optimizer", "", "add_", "data")),
+        ("longer", (5, "forward", "", "lift_fresh", "sequence")),
+    ],
+)
+def test_the_first_difference_and_its_cause(flag, first):
+    report = diff_of("", f"-- {flag}")
+    assert (report["exit"], report["verdict"], place(report)) == (1, "different", first)
+    assert run("diff", "a", "b", "--allow-rounding")["exit"] == 1
+
+
+def test_one_ulp_in_a_kernel_is_located_and_dumped():
+    class Nudged(torch.utils._python_dispatch.TorchDispatchMode):
+        calls = 0
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **kwargs or {})
+            self.calls += (is_it := operator is torch.ops.aten.tanh_backward.default)
+            if is_it and self.calls == 3:
+                result.view(torch.int32)[1, 2] += 1
+            return result
+
+    trace("a.trace", "--dump-step=3")
+    with Nudged():
+        assert trace("b.trace", "--dump-step=3")["dump"] == "b.step3.safetensors"
+    report = run("diff", "a.trace", "b.trace")
+    assert place(report) == (3, "backward", "1", "tanh_backward", "result")
+    assert report["first"]["line"] == "script.py:19"
+    first = run("diff", "a.step3.safetensors", "b.step3.safetensors")["first"]
+    assert first["name"].endswith("/backward/1/tanh_backward/result0")
+    assert first["index"] == [1, 2]
+    assert {"gradients/0.weight", "weights/3.bias"} <= set(load_file("a.step3.safetensors"))
+
+
+def test_stopped_runs():
+    assert diff_of("--steps 2", "--steps 2 -- data")["verdict"] == "same"
+    assert diff_of("--steps 1", "--steps 1 -- lr")["exit"] == 1
+    report = diff_of("--steps 2", "")
+    assert (report["exit"], report["verdict"]) == (2, "different")
+
+
+def test_a_script_that_catches_everything_is_stopped():
+    source = """
+        model = nn.Linear(2, 1)
+        while True:
+            try:
+                model(torch.ones(2)).backward()
+            except BaseException:
+                pass
+    """
+    assert trace("a", "--steps=2", source=source)["steps"] == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("torch.ones(2) * 2; 1 / 0", "ZeroDivisionError"),
+        ("torch.ones(2) * 2; import os; os._exit(0)", "os._exit"),
+        ("torch.ones(2) * 2; torch.compile(backend='eager')", "torch.compile"),
+        ("from exactgrad.torch import exact\ntorch.ones(1)\nwith exact(): pass", "exact()"),
+        ("pass", "no operation"),
+    ],
+)
+def test_what_was_not_seen_is_never_the_same(source, cause):
+    report = trace("a", source=source)
+    assert (report["exit"], cause in report["error"]) == (2, True)
+    report = run("diff", "a", "a", "--allow-rounding")
+    assert (report["exit"], cause in report["error"]) == (2, True)
+
+
+def test_no_other_file_is_overwritten():
+    Path("notes").write_text("mine")
+    Path("a.step1.safetensors").write_text("mine")
+    for arguments in (["notes"], ["script.py"], ["a", "--dump-step=1"]):
+        assert trace(*arguments)["exit"] == 2
+    assert Path("notes").read_text() == Path("a.step1.safetensors").read_text() == "mine"
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_tracing_changes_no_bit_and_scratch_memory_no_digest(dtype):
+    source = f"""
+        layers = nn.LSTM(4, 4), nn.BatchNorm1d(3), nn.TransformerEncoderLayer(4, 2, 8)
+        lstm, norm, encoder = model = nn.ModuleList(layers).to(torch.{dtype})
+        optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+        for step in range(2):
+            x = torch.randn(5, 3, 4, dtype=torch.{dtype})
+            encoder(norm(lstm(x)[0])).sin().sum().backward()
+            optimizer.step()
+        with torch.inference_mode():
+            seen = [encoder.eval()(x), torch.fft.fft(torch.rand(4)).conj().imag]
+        seen += [*model.state_dict().values(), x.to_sparse().to_dense(), torch.get_rng_state()]
+        with open("bits", "wb") as file:
+            file.write(repr([x.tolist() for x in seen]).encode())
+    """
+    runpy.run_path(write_script(source))
+    alone = Path("bits").read_bytes()
+    Path("bits").unlink()
+    assert diff_of("--noise 1", "--dump-step 1", source)["verdict"] == "same"
+    assert Path("bits").read_bytes() == alone
+
+
+def test_rounding_and_change():
+    report = diff_of("--noise 3", "-- refactored")
+    assert (report["exit"], report["verdict"]) == (1, "rounding")
+    assert run("diff", "b", "a", "--allow-rounding")["exit"] == 0
+    trace("b", "--", "refactored", "lr")
+    report = run("diff", "a", "b", "--allow-rounding")
+    assert (report["exit"], report["verdict"]) == (1, "changed")
+    assert (report["outside"]["step"], report["outside"]["kind"]) == (1, "weight")
+    assert report["outside"]["parameter"] in ("0.weight", "0.bias", "3.weight", "3.bias")
+    assert report["arguments"][0]["b"] == "-0.1001"
+    assert report["provenance"]["source arguments"] == ["", "refactored lr"]
+    for flag, verdict in (("data", "changed"), ("longer", "different"), ("fail", "different")):
+        trace("b", "--", "refactored", flag)
+        assert run("diff", "a", "b")["verdict"] == verdict, flag
+
+
+def test_steps_beyond_the_envelope_are_not_rounding():
+    report = diff_of("--noise 3 --noise-steps 2", "-- refactored")
+    assert (report["verdict"], report["rounding_until"]) == ("different", 2)
+
+
+def test_drift_is_not_rounding():
+    source = """
+        w = torch.linspace(0.1, 0.4, 9, requires_grad=True)
+        for step in range(20):
+            loss = ((w * 3 / 3 if sys.argv[1:] else w) * 3.1).sin().sum()
+            w.grad = None
+            loss.backward()
+            with torch.no_grad():
+                w -= 1.7 * w.grad
+    """
+    report = diff_of("--noise 3", "-- refactored", source)
+    assert (report["verdict"], "drifted" in report["reason"]) == ("different", True)
+
+
+@pytest.mark.parametrize("mode", ["torch.no_grad", "torch.enable_grad"])
+def test_a_change_after_the_last_step_is_not_rounding(mode):
+    ending = f"model.train('no-eval' in flags)\nwith {mode}(): model(torch.from_numpy(data))\n"
+    assert diff_of("--noise 3", "-- refactored no-eval", TRAINING + ending)["verdict"] == "changed"
+
+
+def test_renamed_modules_and_an_update_by_hand_are_rounding():
+    source = """
+        layers = nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1)
+        model = nn.Sequential(nn.Sequential(*layers)) if sys.argv[1:] else nn.Sequential(*layers)
+        for step in range(2):
+            model.zero_grad()
+            model(torch.randn(16, 4)).square().mean().backward()
+            if sys.argv[1:]:
+                for p in model.parameters():
+                    p.data -= 0.01 * p.grad
+            else:
+                torch.optim.SGD(model.parameters(), lr=0.01).step()
+    """
+    assert diff_of("--noise 3", "-- refactored", source)["verdict"] == "rounding"
+
+
+def test_runs_with_noise_leave_the_scripts_files_alone():
+    source = """
+        import os, shutil
+        is_first = not os.path.exists("out")
+        shutil.rmtree("out", ignore_errors=True)
+        os.makedirs("out")
+        w = torch.full((4,), 0.3, requires_grad=True)
+        w.sin().sum().backward()
+        torch.save(w.grad, "out/part")
+        os.replace("out/part", "out/first" if is_first else "out/later")
+        torch.save(w.grad, "last")
+        with open("log", "a") as log:
+            print("line", file=log)
+    """
+    assert trace("a", "--noise=2", source=source)["noise"] == {"runs": 2, "steps": 1}
+    assert [path.name for path in Path("out").iterdir()] == ["first"]
+    assert Path("log").read_text() == "line\n"
+    for name in ("last", "out/first"):
+        assert torch.equal(torch.load(name), torch.full((4,), 0.3).cos())
+    assert Trace("a").end.warnings == []
+
+
+@pytest.mark.parametrize("size", [1, 50, 1021, 200_000])
+def test_a_sketch_estimates_the_distance(size):
+    x, noise = torch.randn(2, size, generator=torch.Generator().manual_seed(0)).double()
+    one = torch.zeros_like(x).index_fill(0, torch.tensor(size - 1), 1)
+    assert sketch_of(x)[0] == pytest.approx(x.norm().item())
+    for change in (noise, one, torch.ones_like(x)):
+        assert 0.4 < distance(sketch_of(x), sketch_of(x + change)) / change.norm().item() < 2
+
+
+def test_a_sample_of_the_table(tmp_path):
+    verdicts.trace(tmp_path, 0, "mlp", "plain", noise=3)
+    for change in ("norm-by-hand", "fused-optimizer", "tanh-gelu", "no-decay"):
+        verdicts.trace(tmp_path, 0, "mlp", change)
+        found = verdicts.compared(tmp_path, "mlp", change)
+        assert found.verdict == ("rounding" if change in verdicts.HARMLESS else "changed"), change
+    assert verdicts.compared(tmp_path, "mlp", "tanh-gelu").judgement.outside.module == "2"
