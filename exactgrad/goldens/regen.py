@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from exactgrad.backends.selection import BACKEND_NAMES, use_backend, use_numerics, why_unavailable
 from exactgrad.errors import ArgumentError, FileError
 from exactgrad.goldens import bundled
-from exactgrad.goldens.differences import compare_entries
+from exactgrad.goldens.differences import compare_endings, compare_entries
 from exactgrad.goldens.format import golden_bytes, parse_golden, read_golden
 from exactgrad.goldens.golden import Golden, Header, header_changes
 from exactgrad.goldens.pretrained import PretrainedModel, model_header, model_run
@@ -74,7 +75,7 @@ def propose(
     with use_backend(writer):
         data = golden_bytes(record(header, run, progress_on(writer)))
     golden = parse_golden(data, item.name)  # what is confirmed is what a reader will get
-    proposal = Proposal(data, writer, _changes(item.name, golden, data))
+    proposal = Proposal(data, writer, changes_to(bundled.path_of(item.name), golden, data))
     for backend in BACKEND_NAMES:
         if backend == writer or not bundled.is_checked_on(item, backend):
             continue
@@ -106,8 +107,8 @@ def _large(item: Large, model: PretrainedModel | None) -> tuple[Header, Run]:
     return header, model_run(recipe, settings, model, unspell(settings.ids))
 
 
-def _changes(name: str, new: Golden, data: bytes) -> list[str]:
-    path = bundled.path_of(name)
+def changes_to(path: Path, new: Golden, data: bytes) -> list[str]:
+    """What would move if the golden, whose bytes are `data`, were written there."""
     if not path.exists():
         return [f"{path.name} is missing"]
     try:
@@ -118,6 +119,9 @@ def _changes(name: str, new: Golden, data: bytes) -> list[str]:
     if old_data == data:
         return []
     changes = [*_header_changes(old, new), *_result_changes(old, new)]
+    if not changes and old.ending != new.ending:
+        difference = compare_endings(old, new.ending)
+        changes += difference.lines() if difference else ["the ending has more values or new names"]
     if old.nodes != new.nodes and not changes:
         changes.append("no result changes, only the nodes that are kept for diagnosis")
     return changes or ["no result changes, only the file's layout"]

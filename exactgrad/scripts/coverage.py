@@ -66,9 +66,12 @@ class Coverage:
             try:
                 yield
             finally:
-                with suppress(FileNotFoundError), open(self.log, "rb") as file:
-                    for kind, cause, line in map(json.loads, file):
-                        self._notes[kind].setdefault(cause, Note(cause, line))
+                self.collect()
+
+    def collect(self) -> None:
+        with suppress(FileNotFoundError), open(self.log or "", "rb") as file:
+            for kind, cause, line in map(json.loads, file):
+                self._notes[kind].setdefault(cause, Note(cause, line))
 
     def _add(self, kind: str, cause: str, line: str | None) -> None:
         """By default the line is the one that is running. An empty one stands for none."""

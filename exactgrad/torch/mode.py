@@ -54,6 +54,11 @@ def exact(random: str | None = None) -> Iterator[None]:
         yield
 
 
+def nesting() -> int:
+    """Grows with each block of `exact()`, or of any mode, that is open."""
+    return len(_users) + len(_get_current_dispatch_mode_stack())
+
+
 def _is_on() -> bool:
     return any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
 

@@ -39,6 +39,12 @@ from exactgrad.torch_audit.script import TorchWatcher
 _FLOATS = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
 
 
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
 class Recording(TorchWatcher, Observer):
     def __init__(self, on_step: OnStep, random: str | None = None) -> None:
         self._on_step, self._random = on_step, random or STREAMS[0]
@@ -60,9 +66,7 @@ class Recording(TorchWatcher, Observer):
             observe(self),
             noting_values(watch),
         ):
-            random.seed(0)
-            np.random.seed(0)
-            torch.manual_seed(0)
+            seed_generators(0)
             yield
 
     def for_child(self) -> Callable[[], Watcher]:

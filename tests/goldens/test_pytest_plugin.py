@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -133,3 +134,53 @@ def test_the_fixture_pins_however_it_is_asked_for_and_only_what_passes(tmp_path)
     written = sorted(file.stem for file in (tmp_path / "goldens" / "test_model").iterdir())
     assert written == ["test_asks_late", "test_asks_through_another", "test_thread"]
     assert "3 failed" in run_pytest(tmp_path, "4", "-k", "asks or thread", tests=UNUSUAL)
+
+
+ORPHANS = """\
+import pytest
+import exactgrad as eg
+
+def step(factor):
+    eg.sum(eg.tensor([1, 2], requires_grad=True) * factor).backward()
+
+def test_moves(exactgrad_golden):
+    step(FACTOR)
+
+def test_stays(exactgrad_golden):
+    step(1)
+
+@pytest.mark.skip
+def test_skipped(exactgrad_golden):
+    step(1)
+
+def test_deselected(exactgrad_golden):
+    step(1)
+
+def test_asks_no_more():
+    step(1)
+"""
+
+
+def test_regenerating_shows_what_moved_and_what_is_orphaned(tmp_path):
+    run_pytest(tmp_path, "3", "--regen-goldens", tests=ORPHANS)
+    golden = (tmp_path / "goldens/test_model/test_stays.json").read_bytes()
+    orphans = ["test_gone/test_a", "test_model/test_asks_no_more", "test_model/test_removed"]
+    for name in [*orphans, "test_model/test_skipped", "test_needy/test_a"]:
+        (path := tmp_path / f"goldens/{name}.json").parent.mkdir(exist_ok=True)
+        path.write_bytes(golden)
+    (tmp_path / "goldens/test_model/data.json").write_text("{}")
+    (tmp_path / "test_needy.py").write_text("import pytest; pytest.importorskip('absent')")
+    files = sorted(tmp_path.glob("goldens/*/*"))
+
+    def listed(output):
+        return re.findall(r"orphaned  goldens/(.*)\.json", output)
+
+    workers = ["-p", "xdist.plugin", "-n2", "-k", "not deselected"]
+    output = run_pytest(tmp_path, "4", "--regen-goldens", *workers, tests=ORPHANS)
+    assert "written   goldens/test_model/test_moves.json\n  first difference: step 1" in output
+    assert "the golden has 41100000 (9.0), this run 41400000 (12.0)" in output
+    assert "1 written, 1 unchanged, 3 orphaned" in output
+    assert listed(output) == orphans
+    one = "test_model.py::test_stays"
+    assert listed(run_pytest(tmp_path, "4", "--regen-goldens", one, tests=ORPHANS)) == orphans[:1]
+    assert sorted(tmp_path.glob("goldens/*/*")) == files
