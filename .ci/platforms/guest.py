@@ -21,7 +21,7 @@ import numpy as np
 from exactgrad.backends.numpy.binary64 import rounds_twice
 from exactgrad.backends.selection import available_backends, use_backend
 from exactgrad.goldens import bundled
-from exactgrad.goldens.format import golden_bytes, read_golden
+from exactgrad.goldens.format import read_golden
 from exactgrad.goldens.record import Recorder
 from exactgrad.goldens.verify import verify
 from exactgrad.prove import runner
@@ -79,7 +79,8 @@ def rewrite(item: Bundled, backend: str, out: Path) -> str | None:
     recorder = Recorder(header)
     with use_backend(backend):
         recorder.observer.follow(run, header)
-    written, committed = golden_bytes(recorder.golden()), bundled.path_of(item.name)
+    written = bundled.bytes_of(recorder.golden(), item.name)
+    committed = bundled.path_of(item.name)
     (out / f"{item.name}.{backend}.json").write_bytes(written)
     if recorder.observer.backends != {backend}:
         return f"computed by {sorted(recorder.observer.backends)}"

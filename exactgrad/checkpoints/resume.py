@@ -25,7 +25,7 @@ from exactgrad.goldens.format import (
     take_nodes,
 )
 from exactgrad.goldens.golden import Entry, Golden, Header, NodePin, hex_bits
-from exactgrad.goldens.record import Progress, no_progress, stride_of
+from exactgrad.goldens.record import Progress, is_sketched, no_progress, stride_of
 from exactgrad.goldens.runs import run_of
 from exactgrad.io.documents import DamageError, Fields
 from exactgrad.recipes.training import Training
@@ -52,11 +52,13 @@ class History:
     def prefix(self) -> Prefix:
         return Prefix(len(self.text), self._hasher.hexdigest())
 
-    def add(self, entry: Entry, first_nodes: list[NodePin]) -> None:
+    def add(self, seen: StepRecord, first_nodes: list[NodePin]) -> None:
         """Keeps of the entry just what `Recorder` does, in a run whose steps are all alike."""
+        entry = seen.entry
         assert entry.loss is not None
         line, is_last = hex_bits(entry.loss), entry.step == self._steps
         if entry.step == 1 or is_last or entry.step % self._stride == 0:
+            entry = seen.sketched_entry() if is_sketched(self.header, seen, is_last) else entry
             is_brief, digest = 1 < entry.step < self._steps, entry.state_digest
             kept = replace(entry, is_brief=is_brief, state_digest=digest if is_last else None)
             nodes = {"nodes": [node._asdict() for node in first_nodes]} if first_nodes else {}
@@ -130,7 +132,7 @@ class ResumableRecorder:
         def visit(seen: StepRecord) -> bool:
             nonlocal latest
             step = seen.entry.step
-            self.history.add(seen.entry, observer.first_nodes if step == 1 else [])
+            self.history.add(seen, observer.first_nodes if step == 1 else [])
             latest = seen, self.history.prefix  # in one go, as Ctrl-C may come at any time
             if step == self._training.settings.steps or (every and step % every == 0):
                 self._save(*latest)

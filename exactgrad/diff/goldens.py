@@ -13,6 +13,7 @@ from exactgrad.goldens.differences import (
     compare_entries,
     compare_pinned_nodes,
     is_same_graph,
+    last_movement,
 )
 from exactgrad.goldens.golden import Change, Entry, Golden, Pin, header_changes
 from exactgrad.goldens.scripts import is_script
@@ -92,6 +93,7 @@ def compare_goldens(a: Golden, b: Golden) -> GoldenDiff:
         # A golden from before an upgrade, and the same run after it.
         diff.notes.append(_describe(diff.what_ran.pop()))
     _add_node(diff, a, b)
+    diff.notes += last_movement(a, b, diff.difference.step) if diff.difference else []
     return diff
 
 

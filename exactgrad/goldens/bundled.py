@@ -1,14 +1,18 @@
 """The goldens that ship with exactgrad: where they lie, and which backends each tier is for."""
 
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from exactgrad.backends.selection import use_numerics
-from exactgrad.errors import ArgumentError
+from exactgrad.errors import ArgumentError, FileError
 from exactgrad.goldens.data_files import read_data
-from exactgrad.goldens.golden import Header
+from exactgrad.goldens.format import golden_bytes
+from exactgrad.goldens.golden import Golden, Header
 from exactgrad.goldens.runs import Run, recipe_header, run_of
+from exactgrad.io.documents import MAX_DOCUMENT_BYTES
+from exactgrad.io.files import read_bytes
 from exactgrad.recipes import BUNDLED, LARGE
 from exactgrad.recipes.base import Bundled, Large
 
@@ -47,6 +51,15 @@ def find(name: str) -> Bundled | Large:
 
 def is_checked_on(bundled: Bundled | Large, backend: str) -> bool:
     return backend not in TIERS[bundled.tier].excluded
+
+
+def bytes_of(golden: Golden, name: str) -> bytes:
+    """A bundled golden is not written again merely to give it sketches."""
+    path, bare = path_of(name), golden_bytes(golden.without_sketches())
+    with suppress(FileError):
+        if read_bytes(path, MAX_DOCUMENT_BYTES) == bare:
+            return bare
+    return golden_bytes(golden)
 
 
 def orphans() -> list[Path]:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ from exactgrad.backends.selection import current_backend, use_numerics, use_orde
 from exactgrad.backends.threads import get_num_threads
 from exactgrad.goldens.golden import KINDS, LOSS, NODE_DIGITS, STATE, Entry, Header, NodePin, Pin
 from exactgrad.goldens.runs import Computed, Named, Outcome, Run
+from exactgrad.goldens.sketches import sketch_of
 from exactgrad.observers import Label, Observer, current_module, observe
 from exactgrad.scripts.threads import Stop
 from exactgrad.tape import Node
@@ -95,6 +97,15 @@ class StepRecord(NamedTuple):
     events: Sequence[Event]  # if they were asked for
     has_all_events: bool
     chained: Sequence[str] = ()  # what the entry's digest is of: the chain before, and each group
+
+    def sketched_entry(self) -> Entry:
+        """With a sketch of each tensor whose values it does not hold."""
+        arrays = (array for kind, _, array in self.tensors if kind != LOSS)
+        pins = [
+            pin._replace(sketch=sketch_of(array)) if array.size and not pin.values else pin
+            for pin, array in zip(self.entry.pins, arrays, strict=True)
+        ]
+        return replace(self.entry, pins=pins)
 
 
 # Returns whether the run should go on.

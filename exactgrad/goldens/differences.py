@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
@@ -25,7 +25,9 @@ from exactgrad.goldens.golden import (
     Pin,
     describe_bits,
     hex_bits,
+    sketches_of,
 )
+from exactgrad.goldens.sketches import Movement, movement, sketch_of
 from exactgrad.io.text import counted
 from exactgrad.scripts.hooks import short_line
 from exactgrad.scripts.values import Value, missing_values
@@ -82,10 +84,20 @@ class TensorDifference:
     name: str
     problem: str = "its digest differs"
     element: Element | None = None
+    moved: Movement | None = None
 
     def describe(self, actual: str = THIS_RUN) -> str:
         what = LOSS if self.kind == LOSS else f"{_NOUNS[self.kind]} {self.name}"
-        return f"{what}: {self.element.describe(actual) if self.element else self.problem}"
+        how = self.element.describe(actual) if self.element else self.moved or self.problem
+        return f"{what}: {how}"
+
+    def as_json(self) -> dict[str, Any]:
+        return _as_json(self) | {"moved": self.moved and self.moved._asdict()}
+
+
+def _furthest(tensors: Iterable[TensorDifference]) -> TensorDifference | None:
+    measured = [(tensor.moved.size, tensor) for tensor in tensors if tensor.moved]
+    return max(measured, key=lambda pair: pair[0])[1] if measured else None
 
 
 @dataclass(frozen=True)
@@ -123,14 +135,16 @@ class Difference:
             if tensors := [tensor for tensor in self.tensors if tensor.kind == kind]:
                 lines.append(tensors[0].describe(actual))
             if tensors[1:]:
-                lines.append(f"  and {counted(len(tensors) - 1, f'more {noun}')}")
+                far = _furthest(tensors[1:])
+                of_them = f"; the furthest is {far.name}: {far.moved}" if far else ""
+                lines.append(f"  and {counted(len(tensors) - 1, f'more {noun}')}{of_them}")
         if self.node:
             lines.append(f"first at {self.node.describe(actual)}")
         return lines + self.notes
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {
-            "tensors": [_as_json(tensor) for tensor in self.tensors],
+            "tensors": [tensor.as_json() for tensor in self.tensors],
             "node": _as_json(self.node) if self.node else None,
         }
 
@@ -205,10 +219,25 @@ def _compare_pins(
     if new.digest.startswith(old.digest) or old.digest.startswith(new.digest):
         return None
     if not (old.values and new.values):
-        return TensorDifference(new.kind, new.name)
+        moved = movement(old.sketch, new.sketch) if old.sketch and new.sketch else None
+        return TensorDifference(new.kind, new.name, moved=moved)
     kind = ELEMENT_TYPES[new.dtype]
     a, b = (np.array(x.values, kind.word).view(kind.dtype).reshape(x.shape) for x in (old, new))
-    return TensorDifference(new.kind, new.name, element=first_element(sides.expected, a, b))
+    element, moved = first_element(sides.expected, a, b), movement(sketch_of(a), sketch_of(b))
+    return TensorDifference(new.kind, new.name, element=element, moved=moved)
+
+
+def last_movement(a: Golden, b: Golden, after: int) -> list[str]:
+    """How far apart two goldens are at the last step that both have sketches of."""
+    theirs = {entry.step: entry for entry in b.entries if sketches_of(entry.pins)}
+    for entry in reversed(a.entries):
+        if entry.step > after and entry.step in theirs and sketches_of(entry.pins):
+            tensors = _differing_tensors(entry, theirs[entry.step], False, _GOLDEN_AND_RUN)
+            if far := _furthest(tensors):
+                what = f"{_NOUNS[far.kind]} {far.name}"
+                return [f"at step {entry.step:,} the furthest is {what}: {far.moved}"]
+            break
+    return []
 
 
 def compare_endings(

@@ -31,7 +31,9 @@ from exactgrad.goldens.golden import (
     hex_bits,
     loss_fields,
     marks_of,
+    sketches_of,
 )
+from exactgrad.goldens.sketches import Sketch, parse_sketch
 from exactgrad.io.documents import MAX_DOCUMENT_BYTES, DamageError, Fields, excerpt
 from exactgrad.io.files import PathLike, write_atomically
 from exactgrad.scripts.values import VALUE_KINDS, Value
@@ -144,7 +146,19 @@ def _loss(fields: Fields) -> int:
 
 
 def _marked_pins(fields: Fields, earlier: Sequence[Pin]) -> Marks:
-    return Marks(earlier, fields.hex("marks", MARK_DIGITS * len(earlier)))
+    marks = fields.hex("marks", MARK_DIGITS * len(earlier))
+    sketches = [_sketch(fields, "sketches", text) for text in fields.take("sketches", list, [])]
+    if len(sketches) not in (0, len(earlier)):
+        raise fields.damage("sketches", "must be as many as the marks")
+    return Marks(earlier, marks, sketches)
+
+
+def _sketch(fields: Fields, key: str, text: Any) -> Sketch | None:
+    if text is None:
+        return None
+    if type(text) is not str or (sketch := parse_sketch(text)) is None:
+        raise fields.damage(key, f"cannot be {excerpt(text)}")
+    return sketch
 
 
 def _pins(fields: Fields) -> list[Pin]:
@@ -164,7 +178,8 @@ def _pin(kind: str, fields: Fields) -> Pin:
     if (element := ELEMENT_TYPES.get(dtype)) is None:
         raise fields.damage("dtype", f"cannot be {excerpt(dtype)}")
     if "values" not in fields:
-        return Pin(kind, name, shape, digest, None, dtype)
+        sketch = _sketch(fields, "sketch", fields.take("sketch", str, None))
+        return Pin(kind, name, shape, digest, None, dtype, sketch)
     data = bytes.fromhex(fields.hex("values", element.digits * prod(shape)))
     bits = np.frombuffer(data, element.word.newbyteorder(">")).astype(element.word)
     if not data or digest_of(bits.view(element.dtype).reshape(shape)) != digest:
@@ -245,7 +260,10 @@ def entry_fields(entry: Entry) -> dict[str, Any]:
     if entry.state_digest:
         fields["checkpoint"] = entry.state_digest
     if entry.is_brief:
-        return fields | {"marks": marks_of(entry.pins)}
+        sketches = [sketch and str(sketch) for sketch in sketches_of(entry.pins)]
+        return (
+            fields | {"marks": marks_of(entry.pins)} | ({"sketches": sketches} if sketches else {})
+        )
     for kind in NAMED_KINDS:
         if pins := [_pin_fields(pin) for pin in entry.pins if pin.kind == kind]:
             fields[kind] = pins
@@ -258,6 +276,8 @@ def _pin_fields(pin: Pin) -> dict[str, Any]:
     fields = {"name": pin.name, "shape": list(pin.shape), **dtype, "digest": pin.digest}
     if pin.values:
         fields["values"] = " ".join(hex_bits(bits, element) for bits in pin.values)
+    if pin.sketch:
+        fields["sketch"] = str(pin.sketch)
     return fields
 
 

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from exactgrad import softfloat as sf
@@ -10,6 +10,7 @@ from exactgrad.backends.arrays import Shape
 from exactgrad.backends.elements import FLOAT32, ElementType
 from exactgrad.backends.orders import DEFAULT_ORDER
 from exactgrad.backends.selection import current_numerics
+from exactgrad.goldens.sketches import Sketch
 from exactgrad.io.documents import Format
 from exactgrad.scripts.values import Value
 from exactgrad.softfloat.conversion import convert
@@ -34,14 +35,17 @@ class Pin(NamedTuple):
     digest: str
     values: tuple[int, ...] | None = None
     dtype: str = FLOAT32.name
+    sketch: Sketch | None = None
 
 
 class Marks(Sequence[Pin]):
     """A brief entry's pins, in four bytes each. Their names and shapes are another entry's."""
 
-    def __init__(self, like: Sequence[Pin], digits: str) -> None:
+    def __init__(
+        self, like: Sequence[Pin], digits: str, sketches: Sequence[Sketch | None] = ()
+    ) -> None:
         self.like: Sequence[Pin] = like.like if isinstance(like, Marks) else like
-        self.digits = digits
+        self.digits, self.sketches = digits, sketches
 
     def __len__(self) -> int:
         return len(self.like)
@@ -52,7 +56,8 @@ class Marks(Sequence[Pin]):
     def __getitem__(self, index: Any) -> Any:
         start = index % len(self) * MARK_DIGITS
         mark = self.digits[start : start + MARK_DIGITS]
-        return self.like[index]._replace(digest=mark, values=None)
+        sketch = self.sketches[index] if self.sketches else None
+        return self.like[index]._replace(digest=mark, values=None, sketch=sketch)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
@@ -62,6 +67,13 @@ def marks_of(pins: Sequence[Pin]) -> str:
     if isinstance(pins, Marks):
         return pins.digits
     return "".join(pin.digest[:MARK_DIGITS] for pin in pins)
+
+
+def sketches_of(pins: Sequence[Pin]) -> Sequence[Sketch | None]:
+    """One for each, or none at all."""
+    if isinstance(pins, Marks):
+        return pins.sketches
+    return [pin.sketch for pin in pins] if any(pin.sketch for pin in pins) else ()
 
 
 class NodePin(NamedTuple):
@@ -129,7 +141,20 @@ class Golden:
         """The lowest that can hold it, so that older readers open all that they can."""
         pins = (pin for entry in self.entries if not entry.is_brief for pin in entry.pins)
         is_new = self.ending or self.partial or any(pin.dtype != FLOAT32.name for pin in pins)
-        return 2 if is_new or self.is_stopped else 1
+        return 2 if is_new or self.is_stopped or self.has_sketches else 1
+
+    @property
+    def has_sketches(self) -> bool:
+        return any(sketches_of(entry.pins) for entry in self.entries)
+
+    def without_sketches(self) -> "Golden":
+        entries = [
+            replace(entry, pins=[pin._replace(sketch=None) for pin in entry.pins])
+            if sketches_of(entry.pins)
+            else entry
+            for entry in self.entries
+        ]
+        return replace(self, entries=entries)
 
 
 class Change(NamedTuple):

@@ -7,12 +7,14 @@ from typing import Any, TypeAlias
 from exactgrad.errors import ArgumentError
 from exactgrad.goldens.chain import ChainObserver, StepRecord
 from exactgrad.goldens.format import TooLargeError, size_of
-from exactgrad.goldens.golden import STATE, Entry, Golden, Header, Marks, Pin, marks_of
+from exactgrad.goldens.golden import STATE, Entry, Golden, Header, Marks, Pin, marks_of, sketches_of
 from exactgrad.goldens.runs import Run
 from exactgrad.io.documents import MAX_DOCUMENT_BYTES
 
 MAX_STRIDES = 1000
 _EARLY_STEPS, _FEW_TENSORS = 32, 8
+# The last step is known only afterwards, so each step's tensors are held until the next.
+_MAX_HELD_ELEMENTS = 1 << 27
 
 Progress: TypeAlias = Callable[[Entry], None]
 
@@ -28,6 +30,19 @@ def stride_of(steps: int) -> int:
     return stride
 
 
+def is_sketched(header: Header, step_record: StepRecord, is_last: bool = False) -> bool:
+    """Only the first steps and the last, since a sketch costs time and room."""
+    if header.numerics == header.recipe_version == 1:
+        return False  # as readers of format 1 expect of such a run
+    step, tensors = step_record.entry.step, len(step_record.entry.pins)
+    is_early = step <= _EARLY_STEPS and step * tensors <= _EARLY_STEPS * _FEW_TENSORS
+    return step <= 2 or ((is_early or is_last) and _can_be_held(step_record))
+
+
+def _can_be_held(step_record: StepRecord) -> bool:
+    return sum(tensor.array.size for tensor in step_record.tensors) <= _MAX_HELD_ELEMENTS
+
+
 class NothingToPinError(ArgumentError):
     """A run without a step."""
 
@@ -41,6 +56,8 @@ class Recorder:
         self.observer = ChainObserver(self._on_record, with_nodes=with_nodes)
         self._header = header
         self._progress = progress
+        self._with_sketches = with_nodes  # both serve only to explain a mismatch
+        self._held: StepRecord | None = None  # the latest, if it needs sketches to be the last
         self._stride = 1
         self._latest: Entry | None = None
         self._entries: list[Entry] = []  # that are due, before the latest
@@ -51,6 +68,8 @@ class Recorder:
     def golden(self) -> Golden:
         if self._latest is None:
             raise NothingToPinError("there is nothing to pin: backward() was never called")
+        if self._held:
+            self._latest, self._held = self._held.sketched_entry(), None
         has_state = any(pin.kind == STATE for pin in self._latest.pins)
         last = self._latest if has_state else replace(self._latest, state_digest=None)
         golden = Golden(
@@ -63,7 +82,11 @@ class Recorder:
         return replace(golden, ending=tuple(outcome.ending), partial=tuple(causes))
 
     def _on_record(self, step_record: StepRecord) -> bool:
-        entry = step_record.entry
+        entry, self._held = step_record.entry, None
+        if self._with_sketches and is_sketched(self._header, step_record):
+            entry = step_record.sketched_entry()
+        elif self._with_sketches and is_sketched(self._header, step_record, is_last=True):
+            self._held = step_record
         if self._latest and self._is_due(self._latest):
             self._keep(replace(self._latest, state_digest=None))
         self._latest = entry
@@ -96,7 +119,9 @@ class Recorder:
         # After a thinning, another entry comes before it.
         may_be_listed = not self._has_one_layout and entry.step % (10 * self._stride) == 0
         if earlier is not None and entry.is_brief and not may_be_listed:
-            entry = replace(entry, pins=Marks(earlier, marks_of(entry.pins)))
+            entry = replace(
+                entry, pins=Marks(earlier, marks_of(entry.pins), sketches_of(entry.pins))
+            )
         self._entries.append(entry)
         self._size += size_of(entry)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from exactgrad.backends.selection import BACKEND_NAMES, use_backend, use_numerics, why_unavailable
 from exactgrad.errors import ArgumentError, FileError
 from exactgrad.goldens import bundled
-from exactgrad.goldens.differences import compare_endings, compare_entries
-from exactgrad.goldens.format import golden_bytes, parse_golden, read_golden
+from exactgrad.goldens.differences import compare_endings, compare_entries, last_movement
+from exactgrad.goldens.format import parse_golden, read_golden
 from exactgrad.goldens.golden import Golden, Header, header_changes
 from exactgrad.goldens.pretrained import PretrainedModel, model_header, model_run
 from exactgrad.goldens.record import Progress, no_progress, record
@@ -73,7 +73,7 @@ def propose(
     header, run = _large(item, model) if isinstance(item, Large) else bundled.header_and_run(item)
     writer = bundled.TIERS[item.tier].writer
     with use_backend(writer):
-        data = golden_bytes(record(header, run, progress_on(writer)))
+        data = bundled.bytes_of(record(header, run, progress_on(writer)), item.name)
     golden = parse_golden(data, item.name)  # what is confirmed is what a reader will get
     proposal = Proposal(data, writer, changes_to(bundled.path_of(item.name), golden, data))
     for backend in BACKEND_NAMES:
@@ -145,4 +145,5 @@ def _result_changes(old: Golden, new: Golden) -> list[str]:
     moved = [difference for difference in differences if difference.tensors]
     names = ", ".join(difference.name for difference in moved if difference.name)
     summary = f"tensors change in {counted(len(moved), 'step')}{f': {names}' if names else ''}"
-    return [*differences[0].lines(), summary, f"digest: {old.digest} -> {new.digest}"]
+    lines = differences[0].lines() + last_movement(old, new, differences[0].step)
+    return [*lines, summary, f"digest: {old.digest} -> {new.digest}"]

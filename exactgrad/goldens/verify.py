@@ -21,7 +21,7 @@ from exactgrad.goldens.differences import (
     compare_tensors,
     is_same_graph,
 )
-from exactgrad.goldens.golden import Golden
+from exactgrad.goldens.golden import Golden, sketches_of
 from exactgrad.goldens.record import Progress, no_progress
 from exactgrad.goldens.runs import Run
 from exactgrad.goldens.scripts import TORCH_SCRIPT, is_script, silenced
@@ -98,6 +98,9 @@ class Checker:
             self._agreed = step
             self.unconfirmed.clear()
             return None
+        if sketches_of(self._entries[step].pins):
+            entry = step_record.sketched_entry()
+            difference = compare_entries(self._entries[step], entry, names_count) or difference
         difference.since = self._agreed
         if step == 1 and self.golden.nodes:
             nodes = self.golden.nodes, self.observer.first_nodes
