@@ -130,13 +130,20 @@ def _is_usual(args: Args) -> bool:
     return bool(args) and isinstance(args[0], torch.Tensor)
 
 
+def is_on_meta(tensors: list[torch.Tensor], device: Any) -> bool:
+    """A call that names another device, as `to_empty` does, takes only a shape from there."""
+    if device is not None:
+        return bool(torch.device(device).type == "meta")
+    return any(x.is_meta for x in tensors)
+
+
 def _by_device(tensors: list[torch.Tensor], device: Any) -> Verdict | None:
+    if is_on_meta(tensors, device):  # no values, so no bits
+        return _EXACT
     devices = {x.device.type for x in tensors if not x.is_cpu}
     if device is not None:
         devices.add(torch.device(device).type)
-    if "meta" in devices:  # no values, so no bits
-        return _EXACT
-    if others := devices - {"cpu"}:
+    if others := devices - {"cpu", "meta"}:
         return Verdict(Kind.NOT_COVERED, f"it runs on {min(others)}, and only the CPU is covered")
     if any(x.layout is not torch.strided or x.is_nested or x.is_quantized for x in tensors):
         return Verdict(Kind.NOT_COVERED, "sparse, nested and quantized tensors are not covered")

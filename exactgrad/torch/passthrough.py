@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_map_only
 from exactgrad.backends import fpstate
 from exactgrad.errors import FloatingPointStateError, NotCoveredError
 from exactgrad.torch import memory
-from exactgrad.torch.coverage import TOTALS, UNKNOWN, made_unknown_floats, plain_name
+from exactgrad.torch.coverage import TOTALS, UNKNOWN, is_on_meta, made_unknown_floats, plain_name
 from exactgrad.torch.cpu_state import GRAIN, fault_in_threads
 from exactgrad.torch.dtypes import converted, is_float, is_narrow, promoted, rounded_to_odd
 from exactgrad.torch.kernels.table import Operator, aten
@@ -59,8 +59,8 @@ def pass_on(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     name, tensors = plain_name(operator), list(tensors_in((*args, *kwargs.values())))
     if problem := fpstate.fault() or _fault_for_large(name, tensors):  # comparisons feel it too
         raise FloatingPointStateError(f"{operator} cannot be exact: {problem}")
-    if any(x.is_meta for x in tensors) or str(kwargs.get("device")) == "meta":
-        return operator(*args, **kwargs)
+    if is_on_meta(tensors, kwargs.get("device")):
+        return _on_meta(operator, args, kwargs)
     if name == "_to_copy":
         return _to_copy(operator, args, kwargs)
     if name == "topk":
@@ -94,6 +94,14 @@ def _keeps_values(operator: Operator) -> bool:
     )
 
 
+def _on_meta(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    """PyTorch lets a product with a meta weight return whatever was in memory."""
+    result = operator(*args, **kwargs)
+    if any(is_float(x.dtype) and not x.is_meta for x in tensors_in([result])):
+        raise NotCoveredError("an operand is on the meta device, so it has no values")
+    return result
+
+
 def _resize(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     if operator is aten.resize_.default:
         return memory.resize(*args, **kwargs)
@@ -110,7 +118,7 @@ def _fault_for_large(name: str, tensors: list[Tensor]) -> str | None:
 
 def _to_copy(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     x = args[0]
-    y = converted(x, kwargs.get("dtype") or x.dtype)
+    y = x if x.is_meta else converted(x, kwargs.get("dtype") or x.dtype)
     layout = kwargs.get("memory_format") or torch.preserve_format
     is_done = layout is torch.preserve_format and kwargs.get("layout") in (None, torch.strided)
     return y if is_done and y is not x and not kwargs.get("pin_memory") else operator(y, **kwargs)
