@@ -1,9 +1,10 @@
 """The dispatch mode: every PyTorch operation is passed on, replaced or refused."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -16,11 +17,12 @@ from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
 from exactgrad.scopes import setting
 from exactgrad.scripts.hooks import user_line
 from exactgrad.torch.coverage import COMPOSITE, Kind, classify
+from exactgrad.torch.hard_composites import COMPOSITES, Correction
+from exactgrad.torch.hard_gradients import GRADIENTS
 from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.libraries import library_line
 from exactgrad.torch.passthrough import pass_on
 from exactgrad.torch.replacement import run_foreach, run_replacement
-from exactgrad.torch.rms_norm import row_scales, scaled_rms_norm
 from exactgrad.torch.schemas import (
     Args,
     Kwargs,
@@ -162,29 +164,45 @@ def outputs(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> list
 def run_composite(mode: Any, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     """Runs a composite as the operations in which PyTorch spells it outside `inference_mode`."""
     # Untracked, a weight's transpose loses `requires_grad`, by which matmul chooses its kernel.
-    with reentered(mode), torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, False):
-        if operator is aten.rms_norm.default:
-            return _rms_norm(*args, **kwargs)
+    # But `narrow` and `chunk` track their own results, and no view may be tracked twice.
+    tracks_itself = operator.is_view and operator.has_kernel_for_dispatch_key(_VIEW_TRACKING)
+    with reentered(mode), torch._C._SetExcludeDispatchKeyGuard(_VIEW_TRACKING, tracks_itself):
+        if override := _OVERRIDES.get(operator):
+            return override(*args, **kwargs)
         return operator._op_dk(COMPOSITE, *args, **kwargs)
 
 
-def _rms_norm(
-    x: torch.Tensor,
-    shape: Sequence[int],
-    weight: torch.Tensor | None = None,
-    eps: float | None = None,
+def _corrected(
+    key: Any, operator: Operator, correction: Correction, /, *args: Any, **kwargs: Any
 ) -> Any:
-    plain = aten.rms_norm.default._op_dk(COMPOSITE, x, shape, weight, eps)
-    if not _is_on() or current_numerics() == 1 or x.is_meta:
+    plain = operator._op_dk(key, *args, **kwargs)
+    if not (_is_on() and current_numerics() > 1 and args[0].numel()):
         return plain
     with setting(_observers, ()):  # an ordinary call has the same steps in every version
-        scales = row_scales(x, shape, eps)
-    return plain if scales is None else scaled_rms_norm(x, shape, weight, eps, scales)
+        careful = correction(plain, *args, **kwargs) if args[0].is_floating_point() else None
+    return plain if careful is None else careful()
 
 
-# Autograd splits a composite up before any mode sees it.
+def _matrix_rank(operator: Operator, *args: Any, out: torch.Tensor, **kwargs: Any) -> Any:
+    """Under any dispatch mode, PyTorch's own forgets to write to `out`."""
+    operator._op_dk(COMPOSITE, *args, out=out, **kwargs)
+    if _get_current_dispatch_mode_stack():
+        out.copy_(aten.linalg_matrix_rank(*args, **kwargs))
+    return out
+
+
+# Autograd splits a composite up, and picks a gradient's formula, before any mode sees the call.
+_OVERRIDES: dict[Operator, Callable[..., Any]] = {
+    operator: partial(_corrected, key, operator, correction)
+    for key, table in ((COMPOSITE, COMPOSITES), (torch._C.DispatchKey.Autograd, GRADIENTS))
+    for operator, correction in table.items()
+}
+for _name in ("out", "out_tol_tensor", "atol_rtol_tensor_out", "atol_rtol_float_out"):
+    _operator = getattr(aten.linalg_matrix_rank, _name)
+    _OVERRIDES[_operator] = partial(_matrix_rank, _operator)
 _library = torch.library.Library("aten", "IMPL")
-_library.impl("rms_norm", _rms_norm, "AutogradCPU")
+for _operator, _override in _OVERRIDES.items():
+    _library.impl(_operator, _override, "AutogradCPU")
 
 
 @contextmanager

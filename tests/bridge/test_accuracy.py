@@ -94,6 +94,11 @@ def test_logarithms_are_exact_at_powers_and_monotonic_across_them(backend, base,
         lambda x: x.T.std(0),
         lambda x: x.mean(1),
         lambda x: x.norm(dim=1),
+        lambda x: x.norm(3, dim=1),
+        lambda x: F.pairwise_distance(x, torch.zeros(12), -2),
+        lambda x: (
+            F.cosine_embedding_loss(x, x.flip(1), torch.ones(len(x)), reduction="none") + x.sum(1)
+        ),
         lambda x: x.logsumexp(1),
     ],
 )
@@ -126,6 +131,42 @@ def test_rms_norm_has_per_sample_gradients(size):
         slopes = torch.vmap(torch.func.grad(lambda x: F.rms_norm(x, [2], eps=0).sum()))(x)
     assert slopes[0].all()
     assert torch.equal(slopes[0], slopes[1] * size)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [(torch.float16, 2.0**8), (torch.bfloat16, 2.0**70), (torch.float64, 2.0**600)],
+)
+@pytest.mark.parametrize(
+    ("function", "degree"),
+    [
+        (lambda x: x.norm(3, dim=0), 1),
+        (lambda x: x[0].dist(x[1:], 3), 1),
+        (lambda x: x[0].atan2(x), 0),
+        (lambda x: x.corrcoef(), 0),
+        (lambda x: F.cosine_embedding_loss(x, x.flip(1), torch.tensor([1, -1, 1])), 0),
+    ],
+)
+def test_gradients_are_in_range_in_every_type(function, degree, dtype, size):
+    x = torch.tensor([[1.0, 2, 4], [3, -1, 2], [2, 5, -3]], dtype=torch.float64)
+    truth = torch.func.grad(lambda x: function(x).sum())(x)
+    with exact():
+        function(leaf := (x * size).to(dtype).requires_grad_()).sum().backward()
+    error = (leaf.grad.double() * size ** (1 - degree) - truth).abs().max()
+    assert error <= max(8 * torch.finfo(dtype).eps, 1e-11) * truth.abs().max()
+
+
+def test_a_norm_has_per_sample_gradients():
+    x = torch.tensor([[1.0, 2.0], [2.0**70, 2.0**71]])
+    with exact():
+        slopes = torch.vmap(torch.func.grad(lambda x: x.norm(3)))(x)
+    assert slopes[1].tolist() == pytest.approx(slopes[0].tolist(), rel=1e-6)
+
+
+def test_a_constant_row_has_no_covariance():
+    for mode in (torch.enable_grad, torch.inference_mode):
+        with exact(), mode():
+            assert torch.full((200,), 7.3).cov() == 0
 
 
 def test_rms_norm_outside_the_bridge_is_pytorchs_own():

@@ -181,6 +181,49 @@ def test_inference_mode_has_the_bits_and_the_steps_of_no_grad():
     assert run(torch.inference_mode) == run(torch.no_grad)
 
 
+def test_inference_mode_takes_parts_of_a_weight():
+    layer, x = torch.nn.MultiheadAttention(4, 2), normal(3, 2, 4)
+    weight = layer.in_proj_weight
+
+    def run(context):
+        with exact(), context():
+            parts = [*weight.chunk(3), weight.narrow(0, 1, 2), weight.diff()]
+            return bits([*parts, layer(x, x + 1, x + 2)[0]])
+
+    assert run(torch.inference_mode) == run(torch.no_grad)
+
+
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "options", [{}, {"tol": 0.1}, {"tol": torch.tensor(0.1)}, {"atol": torch.tensor(0.1)}]
+)
+def test_matrix_rank_writes_to_out(context, options):
+    with exact(), context():
+        out = torch.zeros(0, dtype=torch.int64)
+        torch.linalg.matrix_rank(torch.eye(3)[None], **options, out=out)
+    assert out.tolist() == [3]
+
+
+def test_a_tensor_shaped_like_a_meta_one_has_our_bits():
+    meta = torch.empty(1000, device="meta")
+    with exact():
+        for like in (torch.randn_like, torch.rand_like, torch.empty_like):
+            found = []
+            for model in (torch.ones(1000), meta):
+                torch.manual_seed(0)
+                torch.full((1000,), 7.0)  # freed, for `empty_like` to find
+                found.append(bits([like(model, device="cpu")]))
+            assert found[0] == found[1]
+        assert not torch.nn.Linear(50, 20, device="meta").to_empty(device="cpu").weight.any()
+        with pytest.raises(NotImplementedError, match="meta"):
+            meta.to("cpu", torch.bfloat16)
+
+
+def test_a_product_with_a_meta_weight_is_refused():
+    with exact(), pytest.raises(eg.NotCoveredError, match="meta device"):
+        linear(torch.ones(2, 2), torch.empty(2, 2, device="meta"))
+
+
 def test_compiled_code_runs_eagerly_even_if_it_was_compiled_before():
     graphs = []
 

@@ -145,6 +145,18 @@ def short_of_overflow():
     return [row for row in rows() if np.abs(row).max() < 1e35]
 
 
+def short_rows():
+    return [row for row in short_of_overflow() if len(row) == LENGTHS[0]]
+
+
+def squarable_rows():
+    return [row for row in short_rows() if row.astype(np.float64).std() < 1e18]
+
+
+def varied_rows():
+    return [row for row in short_rows() if row.min() < row.max()]
+
+
 def pointwise(name, function, ours=None, floor=(0, 0)):
     return Operation(name, function, ours, lambda x: floor, elements)
 
@@ -216,12 +228,22 @@ OURS = [
         unit,
     ),
     Operation("clip_grad_norm_", clipped_norm, clipped_norm),
+    Operation("var", torch.var, eg.var),
+    Operation("std", torch.std, eg.std),
+    Operation("norm", torch.linalg.vector_norm, eg.norm, inputs=short_of_overflow),
+    Operation("norm, p=3", lambda x: x.norm(3), lambda x: eg.norm(x, 3), inputs=short_of_overflow),
+    Operation("logsumexp", shifted_logsumexp, lambda x: eg.logsumexp(x, 0), lambda x: (1, 0)),
+    Operation("log_softmax", lambda x: x.log_softmax(0), lambda x: eg.log_softmax(x, 0), unit),
+    Operation("cumsum", *[lambda x: x.cumsum(0)] * 2, of_terms, short_of_overflow),
+    pointwise("log1p", torch.log1p, eg.log1p),
+    pointwise("expm1", torch.expm1, eg.expm1, (0, 1)),
+    pointwise("softplus", F.softplus, eg.softplus, (0, 1)),
 ]
 
 BRIDGE = [
     *(
         pointwise(name, getattr(torch, name))
-        for name in ("rsqrt", "tan", "exp2", "log2", "log10", "log1p")
+        for name in ("rsqrt", "tan", "exp2", "log2", "log10", "log1p", "asinh", "acosh")
     ),
     pointwise("expm1", torch.expm1, floor=(0, 1)),
     pointwise("logaddexp", lambda x: torch.logaddexp(x, x.detach().roll(1)), floor=(1, 1)),
@@ -242,8 +264,18 @@ BRIDGE = [
     Operation("std", torch.std),
     Operation("var_mean", lambda x: torch.var_mean(x.detach())[1], floor=of_mean),
     Operation("norm", torch.linalg.vector_norm, inputs=short_of_overflow),
-    Operation("norm, p=3", lambda x: x.detach().norm(3)),
-    Operation("norm, p=-2", lambda x: x.detach().norm(-2)),
+    Operation("norm, p=3", lambda x: x.norm(3), inputs=short_of_overflow),
+    Operation("norm, p=-2", lambda x: x.norm(-2)),
+    Operation("dist, p=3", lambda x: x.dist(0 * x.detach(), 3), inputs=short_rows),
+    Operation("atan2", lambda x: x[:6].atan2(x[6:]), inputs=short_rows),
+    Operation("cov", lambda x: x.reshape(2, 6).cov(), inputs=squarable_rows),
+    Operation("corrcoef", lambda x: x.reshape(2, 6).corrcoef(), inputs=varied_rows),
+    Operation(
+        "cosine_embedding_loss",
+        lambda x: F.cosine_embedding_loss(x, other(x), torch.tensor(1)),
+        floor=lambda x: (1, 0),
+        inputs=short_rows,
+    ),
     Operation("normalize", lambda x: F.normalize(x, dim=0), inputs=short_of_overflow),
     Operation(
         "cosine_similarity",
