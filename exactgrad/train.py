@@ -23,6 +23,7 @@ from exactgrad.goldens.pretrained import TEXT, TOKENS, PretrainedModel, model_he
 from exactgrad.goldens.record import Progress, record
 from exactgrad.goldens.runs import recipe_header, run_of
 from exactgrad.io.files import PathLike, check_writable, read_bytes, write_atomically
+from exactgrad.io.plots import PLOT
 from exactgrad.io.text import printable
 from exactgrad.models.sources import COMPANION_FILES, MAX_JSON_BYTES, is_safetensors
 from exactgrad.models.storage import MODEL_FILE
@@ -280,6 +281,8 @@ def _check_outputs(
         check_writable(path, keep=[*inputs, *paths[:index]])
     if golden_path is not None:
         GOLDEN.check_destination(golden_path)
+    if plot is not None:
+        PLOT.check_destination(plot)
     if out and is_safetensors(out):
         MODEL_FILE.check_destination(out)
     if out and Path(out).is_dir():
@@ -290,6 +293,8 @@ def _check_folder(folder: Path, extra_files: Sequence[str]) -> None:
     config = folder / "config.json"
     if config.exists() and not any(folder.glob("model.safetensors*")):
         raise ArgumentError(f"{folder} holds a config.json that is no model's; choose another")
+    if not config.exists():
+        MODEL_FILE.check_destination(folder / "model.safetensors")
     if config.is_file() and b'"transformers_version"' in read_bytes(config, MAX_JSON_BYTES):
         raise ArgumentError(f"{folder} holds a model that transformers saved; choose another")
     for file in COMPANION_FILES:

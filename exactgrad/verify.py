@@ -57,7 +57,7 @@ class Verification:
         self,
         names: Sequence[str],
         inputs: RunInputs,
-        backend: str,
+        backends: Sequence[str],
         *,
         is_imposed: bool = True,
         spots: SpotPlan | None = None,
@@ -67,7 +67,7 @@ class Verification:
         dump_step: int | None = None,
         is_reported: bool = False,
     ) -> None:
-        """Unless `backend` is imposed, a cluster's workers use their own."""
+        """Unless `backends` are imposed, a cluster's workers use their own."""
         self.targets = targets = load_targets(names, inputs)
         self._inputs, self._spots, self._folder = inputs, spots, folder
         if (
@@ -79,13 +79,13 @@ class Verification:
         self._is_reported = is_reported
         self._selection = None if steps is None else _Selection(targets, steps, folder)
         self.unavailable: dict[str, str] = {}
-        self._backends = [backend]
-        if backend == ALL_BACKENDS:
+        self._backends = list(dict.fromkeys(backends))
+        if ALL_BACKENDS in backends:
             self.unavailable = {n: why for n in BACKEND_NAMES if (why := why_unavailable(n))}
             # The quickest first: it also measures whether the reference could ever finish.
             self._backends = [n for n in reversed(BACKEND_NAMES) if n not in self.unavailable]
         self.imposed_backends = self._backends if is_imposed else []
-        self._may_skip = backend == ALL_BACKENDS or not names
+        self._insists_on = backends if names else ()
         self._work: dict[str, int] = {}
         self._reports: list[dict[str, Any]] = []
         self.dump = None if dump is None else self._planned_dump(dump, dump_step)
@@ -233,13 +233,13 @@ class Verification:
 
     def _skips(self, backend: str, cluster: Cluster | None) -> dict[str, str | None]:
         """Workers on their own backends get only what the slowest of them could finish."""
+        if backend in self._insists_on:
+            return dict.fromkeys(target.name for target in self.targets)
         if cluster and not self.imposed_backends:
             backend = min(cluster.backends, key=BACKEND_NAMES.index, default=backend)
         return {target.name: self._why_skip(target, backend) for target in self.targets}
 
     def _why_skip(self, target: Target, backend: str) -> str | None:
-        if not self._may_skip:
-            return None
         if target.bundled:
             is_checked = bundled.is_checked_on(target.bundled, backend)
             return None if is_checked else f"the {target.bundled.tier} tier is too slow here"

@@ -103,15 +103,14 @@ def diff(
 def _of_traces(
     a: "Trace", b: "Trace", allow_rounding: bool, plot: str | None
 ) -> tuple[list[str], dict[str, Any]]:
-    from exactgrad.io.files import check_writable
-    from exactgrad.io.plots import Plot
+    from exactgrad.io.plots import PLOT, Plot
     from exactgrad.traces.comparison import compare_traces
     from exactgrad.traces.report import draw_growth, report_json, report_lines
 
     found = compare_traces(a, b)
     lines = list(report_lines(found))
     if plot is not None:
-        check_writable(plot, keep=[a.path, b.path])
+        PLOT.check_destination(plot, keep=[a.path, b.path])
         title, draw = f"{a.path} and {b.path}: {found.verdict}", partial(draw_growth, diff=found)
         Plot(plot).write(title, draw, xlabel="step", ylabel="distance / norm")
         lines.insert(-1, f"wrote {plot}")

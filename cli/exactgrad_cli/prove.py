@@ -33,7 +33,12 @@ _STATUSES = {"proved": SAME, "disproved": DIFFERENT, "incomplete": COULD_NOT_CHE
     help="A fast backend; may be repeated.  [default: all that run here]",
 )
 @click.option("--exhaustive", is_flag=True, help="All 256 slices of each operation.")
-@single_option("--slices", metavar="LIST", help="Only these slices, in hex, as in 3F or 00-0F,80.")
+@click.option(
+    "--slices",
+    multiple=True,
+    metavar="LIST",
+    help="Only these slices, in hex, as in 3F or 00-0F,80.",
+)
 @click.option("--out", metavar="FILE", help="The certificate.  [default: named after the request]")
 @single_option("--show", metavar="FILE", help="Print a stored certificate, and compute nothing.")
 @click.option("--pin", is_flag=True, hidden=True, help="Write a new function's pinned digests.")
@@ -44,7 +49,7 @@ def prove(
     names: tuple[str, ...],
     backends: tuple[str, ...],
     exhaustive: bool,
-    slices: str | None,
+    slices: tuple[str, ...],
     out: str | None,
     show: str | None,
     pin: bool,
@@ -60,7 +65,7 @@ def prove(
     from exactgrad.prove.certificate import read_certificate
 
     if show is not None:
-        has_options = backends or exhaustive or pin or (slices, out) != (None, None)
+        has_options = backends or exhaustive or pin or slices or out is not None
         if names or has_options or wants_cluster():
             raise click.UsageError("--show takes no operations and no other options")
         certificate = read_certificate(show)
@@ -68,8 +73,7 @@ def prove(
         for name, claim in certificate.claims.items():
             _print_claim(name, claim)
         return _conclude(certificate, show)
-    slices = "00-FF" if exhaustive and slices is None else slices
-    chosen = None if slices is None else runner.parse_slices(slices)
+    chosen = runner.parse_slices(",".join(slices or ["00-FF"])) if slices or exhaustive else None
     planned = runner.plan(names, _fast_backends(backends), chosen)
     if exhaustive and chosen and len(chosen) < 256:
         echo(f"warning: not exhaustive, as --slices names {len(chosen)} of 256", err=True)

@@ -15,7 +15,6 @@ from exactgrad_cli.options import (
     ScriptCommand,
     chosen_backend,
     json_option,
-    model_option,
     script_args,
     script_output,
     single_option,
@@ -32,17 +31,23 @@ if TYPE_CHECKING:
 
 @click.command(cls=ScriptCommand)
 @click.argument("goldens", nargs=-1, metavar="[GOLDEN]...")
-@single_option(
+@click.option(
     "--backend",
+    "backends",
+    multiple=True,
     metavar="NAME|all",
-    help="reference, numpy, native, cuda or all.  [default: native, else numpy]",
+    help="reference, numpy, native, cuda or all; may be repeated.  [default: native, else numpy]",
 )
 @click.option("--data", multiple=True, metavar="FILE", help="A file that the run was made from.")
 @single_option("--script", metavar="SCRIPT.py", help="The script to run for a recorded golden.")
-@single_option(
-    "--workdir", metavar="DIR", help="Run the script in this folder, so it writes there."
+@click.option("--workdir", metavar="DIR", help="Run the script in this folder, so it writes there.")
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    metavar="MODEL",
+    help="The model that the golden pins: a path or a Hugging Face id.",
 )
-@model_option
 @click.option(
     "--weights",
     multiple=True,
@@ -71,11 +76,11 @@ if TYPE_CHECKING:
 @json_option
 def verify(
     goldens: tuple[str, ...],
-    backend: str | None,
+    backends: tuple[str, ...],
     data: tuple[str, ...],
     script: str | None,
     workdir: str | None,
-    model: str | None,
+    models: tuple[str, ...],
     weights: tuple[str, ...],
     steps: str | None,
     folder: str | None,
@@ -95,7 +100,7 @@ def verify(
         return verify_weights(goldens, weights)
 
     from exactgrad.goldens.pretrained import PretrainedModel
-    from exactgrad.goldens.targets import RunInputs, Script
+    from exactgrad.goldens.targets import RunInputs, Script, load_targets
     from exactgrad.record import watched_script
     from exactgrad.review import Review
     from exactgrad.spotcheck.plan import SpotPlan, fresh_seed
@@ -120,14 +125,19 @@ def verify(
     inputs = RunInputs(
         data,
         None if script is None else Script(script, args, watched_script, workdir),
-        None if model is None else PretrainedModel(model),
+        PretrainedModel(models[-1]) if models else None,
     )
-    is_all = (backend or "").strip().lower() == ALL_BACKENDS
+    for other in models[:-1]:  # the verdict covers it only if it has the pinned contents too
+        load_targets(goldens, inputs._replace(model=PretrainedModel(other)))
+    chosen = [
+        ALL_BACKENDS if name.strip().lower() == ALL_BACKENDS else chosen_backend(name)
+        for name in reversed(backends)  # the last is reported first: it may override a wrapper's
+    ]
     verification = Verification(
         goldens,
         inputs,
-        ALL_BACKENDS if is_all else chosen_backend(backend),
-        is_imposed=backend is not None,
+        chosen or [chosen_backend(None)],
+        is_imposed=bool(backends),
         spots=spots,
         steps=steps,
         folder=folder,

@@ -9,9 +9,11 @@ from importlib import import_module
 from typing import Any
 
 from exactgrad.errors import ArgumentError
-from exactgrad.io.files import PathLike, write_atomically
+from exactgrad.io.files import Output, PathLike, write_atomically
 from exactgrad.io.packages import importing
 
+# As matplotlib begins each format.
+PLOT = Output("plot", rb"(\x89PNG|<\?xml).*Matplotlib v|%PDF-1.\d\n%\xac\xdc \xab\xba")
 # Each format, with the metadata to leave out so that one run always gives one file.
 _FORMATS: dict[str, dict[str, None]] = {
     "png": {},

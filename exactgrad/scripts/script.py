@@ -111,7 +111,7 @@ def _ending_a_fork(watch: Watch) -> Iterator[None]:
 def _main_module(path: Path) -> Iterator[dict[str, Any]]:
     """Not `runpy`, which takes it away before the script's threads have ended."""
     module, ours = ModuleType("__main__"), sys.modules["__main__"]
-    module.__file__ = str(path)
+    vars(module).update(__file__=str(path), __cached__=None)
     sys.modules["__main__"] = module
     try:
         yield vars(module)

@@ -153,6 +153,14 @@ def test_arguments_reach_the_script_and_its_output_stays_out_of_json():
     assert result.stdout.startswith('{\n  "status": "same"')
 
 
+def test_a_page_replaces_only_a_page():
+    for _ in range(2):
+        assert audit("torch.ones(2) + 1", "--html", "a.html").exit_code == 0
+    Path("a.html").write_text(notes := "<!DOCTYPE html><p>My notes")
+    result = audit("torch.ones(2) + 1", "--html", "a.html")
+    assert (result.exit_code, Path("a.html").read_text()) == (2, notes)
+
+
 @pytest.mark.parametrize("page", ["script.py", "missing/a.html"])
 def test_a_bad_page_is_refused_before_the_script_runs(page):
     result = audit("print('ran')", "--html", page)

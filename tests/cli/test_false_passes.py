@@ -34,13 +34,18 @@ def test_every_data_file_is_checked(making):
     assert_refused(exactgrad(*verify, "--data", "other.txt"), "other.txt is not a file that")
 
 
-@pytest.mark.parametrize("dropped", ["--backend cuda", "--script absent.py", "--steps 0:9"])
-def test_a_pass_names_the_values_that_it_dropped(dropped):
+@pytest.mark.parametrize("dropped", ["--backend bogus", "--script absent.py", "--steps 0:9"])
+def test_a_repeated_option_drops_no_value(dropped):
     exactgrad("record", "script.py", "--backend=numpy", "--golden=g.json")
-    last = ["--backend=numpy", "--script=script.py", "--steps=0:3", "--json"]
-    result = exactgrad("verify", "g.json", *dropped.split(), *last)
-    assert json.loads(result.stdout)["ignored_options"] == [dropped]
-    assert f"warning: {dropped} was ignored" in result.stderr
+    last = ["--backend=numpy", "--script=script.py", "--steps=0:3"]
+    assert exactgrad("verify", "g.json", *last, *last).exit_code == 0
+    assert_refused(exactgrad("verify", "g.json", *dropped.split(), *last), dropped.split()[0][2:])
+
+
+def test_every_backend_that_is_named_is_verified():
+    both = ["--backend=numpy", "--backend=reference", "--json"]
+    report = json.loads(exactgrad("verify", "g.json", "--data=text.txt", *both).stdout)
+    assert [result["computed_by"] for result in report["results"]] == [["reference"], ["numpy"]]
 
 
 @pytest.mark.parametrize("name", ["cuda", "bogus", "reference"])
@@ -48,12 +53,16 @@ def test_all_backends_do_not_hide_one_that_is_named(name):
     if name == "cuda" and name in eg.available_backends():
         pytest.skip("there is a GPU")
     assert_refused(exactgrad("prove", "neg", "--backend", "all", "--backend", name), name)
+    if name != "reference":
+        assert_refused(exactgrad("verify", "--backend", name, "--backend", "all"), name)
 
 
 def test_some_slices_are_not_exhaustive(monkeypatch):
     monkeypatch.setattr("exactgrad.prove.runner.prove", lambda *args: None)
-    result = exactgrad("prove", "neg", "--backend=numpy", "--exhaustive", "--slices=3F")
-    assert "not exhaustive, as --slices names 1 of 256" in result.stderr
+    result = exactgrad(
+        "prove", "neg", "--backend=numpy", "--exhaustive", "--slices=3F", "--slices=40"
+    )
+    assert "not exhaustive, as --slices names 2 of 256" in result.stderr
 
 
 @pytest.mark.parametrize(

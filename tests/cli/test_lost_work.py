@@ -95,6 +95,9 @@ def test_a_dump_replaces_neither_a_golden_nor_a_model():
 def test_a_model_replaces_only_one_that_exactgrad_saved():
     exactgrad(*VERIFY, "--dump-step=1", "--dump=dump.safetensors")
     assert_refused(exactgrad(*TRAIN, "--out=dump.safetensors"), "is no saved model")
+    os.rename("dump.safetensors", "model.safetensors")
+    assert_refused(exactgrad(*TRAIN, "--out=."), "is no saved model")
+    os.remove("model.safetensors")
     for out in ("model.safetensors", "model") * 2:
         assert exactgrad(*TRAIN, "--out", out).exit_code == 0
     Path("model/config.json").write_text('{"transformers_version": "4.0"}')

@@ -77,6 +77,7 @@ def test_a_golden_knows_its_model_and_needs_no_tokenizer(monkeypatch):
     assert verify().exit_code == 0
     assert_refused(exactgrad("verify", "run.json"), "--model MODEL")
     assert_refused(verify("--model=bytes.safetensors"), "is not the golden's")
+    assert_refused(verify("--model=bytes.safetensors", "--model=bpe"), "is not the golden's")
     Path("bpe/config.json").write_text(json.dumps(config | {"rms_norm_eps": 1e-6}))
     assert_refused(verify(), "config.json has other settings")
     eg.models.save(tiny_model(seed=1, vocab_size=258), "bpe")

@@ -327,3 +327,7 @@ def test_verify_says_that_the_script_writes_and_can_send_that_elsewhere(scripts)
     assert [Path(p).read_text() for p in ("ckpt.pt", "scratch/ckpt.pt")] == ["audited", "new"]
     notice, begun = scripts.verify()["stderr"].splitlines()
     assert ("overwrite" in notice, "--workdir" in notice, begun) == (True, True, "begun")
+
+
+def test_a_script_has_the_names_that_python_gives_it(scripts):
+    assert scripts.record("step()\n__file__, __cached__, __spec__, __package__")["exit"] == 0

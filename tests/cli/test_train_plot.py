@@ -8,6 +8,7 @@ import pytest
 import exactgrad as eg
 from exactgrad import softfloat as sf
 from exactgrad.goldens import record as recording
+from exactgrad.io.plots import PLOT
 from exactgrad.teach import loss_curve
 from support.goldens import TEXT, TINY_OPTIONS, assert_refused, exactgrad, tiny_golden
 from support.tiny_models import tiny_model
@@ -34,6 +35,17 @@ def test_the_ending_chooses_the_format_and_no_bit_changes(folder, name, start):
     report = json.loads(train("--plot", name, "--json").stdout)
     assert (report["plot"], report["digest"]) == (name, tiny_golden().digest)
     assert (folder / name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.svg", "a.pdf"])
+def test_a_plot_replaces_only_a_plot(folder, name):
+    for other in (b"%PDF-1.5\n a paper", b"\x89PNG a photo", (folder / "g.json").read_bytes()):
+        (folder / name).write_bytes(other)
+        assert_refused(train("--plot", name), "is no plot")
+        assert (folder / name).read_bytes() == other
+    (folder / name).unlink()
+    assert train("--plot", name).exit_code == 0
+    PLOT.check_destination(name)
 
 
 def test_every_step_is_drawn_though_the_golden_keeps_few(monkeypatch):
