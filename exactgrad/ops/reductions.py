@@ -14,7 +14,7 @@ from exactgrad.arith.reductions import kept_shape, mean_backward, row_means
 from exactgrad.backends.arrays import Array, Indices, gather_axes
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.selection import current_backend
-from exactgrad.errors import OutOfRangeError, ShapeError
+from exactgrad.errors import ArgumentTypeError, OutOfRangeError, ShapeError
 from exactgrad.ops.arithmetic import neg
 from exactgrad.ops.define import Result, operation
 from exactgrad.shapes import Axes, checked_axes, checked_axis, flag, whole_number, with_numpy_names
@@ -52,6 +52,8 @@ def mean(be: Backend, x: Array, dim: Axes = None, keepdim: bool = False) -> Resu
 @operation
 def max(be: Backend, x: Array, dim: Axes = None, keepdim: bool = False) -> Result:
     """The largest values, with −0 below +0 and NaN on top. The first of a tie gets the gradient."""
+    if isinstance(dim, Tensor):
+        raise ArgumentTypeError("max and min take an axis: for two tensors, use maximum or minimum")
     axes = checked_axes(dim, x.ndim)
     rows = _candidates(x, axes)
     y = be.max(rows)

@@ -115,3 +115,12 @@ def _times_derivatives(function: Callable[[Tensor], Tensor], x: Tensor) -> Tenso
 
     jacobian, hessian = autograd.jacobian(function, x), autograd.hessian(loss, x)
     return x * ops.concat([jacobian, hessian, autograd.jvp(function, x, x)[1].expand(1, 3, 2, 3)])
+
+
+def picking_cases() -> Iterator[list[Case]]:
+    yield case("argmin", lambda x: x[ops.argmin(x, 0)], x=_ROWS)
+    yield case("argmin, edges", lambda x: x.flatten()[ops.argmin(x)], x=edges)
+    yield case("squeeze and unsqueeze", lambda x: (x.unsqueeze(1) * x).squeeze(), x=(3, 1))
+    yield case("zeros_like", lambda x: ops.zeros_like(x) * x, x=edges)
+    yield case("NLLLoss", partial(nn.NLLLoss(), target=[4, -100, 1]), x=_ROWS)
+    yield case("Dropout", lambda x: nn.Dropout(0.3, generator=random.Generator(7))(x), x=_ROWS)

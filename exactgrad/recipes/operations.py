@@ -471,7 +471,11 @@ _ORDERS = _recipe("ops-orders", order_cases)
 _HARDWARE = _recipe("ops-fma-mma", hardware_order_cases)
 _HARD = _recipe("ops-hard-inputs", hard_cases)
 _EVERYDAY = _recipe(
-    "ops-everyday", everyday.function_cases, everyday.training_cases, everyday.derivative_cases
+    "ops-everyday",
+    everyday.function_cases,
+    everyday.training_cases,
+    everyday.derivative_cases,
+    everyday.picking_cases,
 )
 _RAGGED = _recipe("ops-ragged", ragged_cases)
 _RAGGED_SUMS = _recipe("ops-ragged-sums", ragged_sum_cases)

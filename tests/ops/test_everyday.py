@@ -131,3 +131,9 @@ def test_importing_every_name_keeps_pythons_min():
     exec("from exactgrad import *\nleast = min(3, 4)", names)
     assert names["least"] == 3
     assert names["std"] is eg.std
+
+
+@pytest.mark.parametrize("extreme", [eg.max, eg.min, eg.Tensor.max])
+def test_the_extreme_of_two_tensors_is_told_its_name(extreme):
+    with pytest.raises(eg.ArgumentTypeError, match="use maximum or minimum"):
+        extreme(eg.ones(2), eg.zeros(2))
