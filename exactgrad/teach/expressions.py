@@ -5,7 +5,7 @@ import json
 import operator
 import re
 from collections.abc import Callable, Mapping
-from math import prod
+from math import inf, prod
 from random import Random
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from exactgrad import ops
 from exactgrad.backends import formula
 from exactgrad.backends.arrays import Array, Shape
 from exactgrad.backends.backend import Backend
+from exactgrad.backends.selection import imposed_backend
 from exactgrad.errors import ArgumentError
 from exactgrad.ops import from_bits, tensor
 from exactgrad.ops.define import Result, operation
@@ -24,7 +25,7 @@ MAX_CHARACTERS = 2000
 _MAX_DEPTH = 200
 _Term: TypeAlias = Callable[[Mapping[str, Tensor]], Any]
 
-_UNARY = """abs neg sqrt exp expm1 log log1p sin cos tanh erf relu sigmoid softplus silu gelu
+_UNARY = """abs neg sqrt exp expm1 log log1p sin cos tanh erf relu sigmoid silu gelu
 softmax log_softmax rmsnorm layernorm rope fnet transpose sum mean max min var std norm"""
 _BINARY = """add sub mul div pow maximum minimum dot outer matmul matmul_nt matvec ssm mse
 soft_cross_entropy cross_entropy binary_cross_entropy binary_cross_entropy_with_logits"""
@@ -56,11 +57,17 @@ def _fma(be: Backend, a: Array, b: Array, c: Array) -> Result:
     return be.map(formula.fma, a, b, c), backward
 
 
+def _softplus(x: Tensor) -> Tensor:
+    """Its threshold is a shortcut for binary32, and no part of the function over the reals."""
+    return ops.softplus(x, threshold=inf) if imposed_backend() else ops.softplus(x)
+
+
 # By name and number of arguments.
 FUNCTIONS: dict[tuple[str, int], Callable[..., Tensor]] = {
     **{(name, 1): getattr(ops, name) for name in _UNARY.split()},
     **{(name, 2): getattr(ops, name) for name in _BINARY.split()},
     ("logsumexp", 1): lambda x: ops.logsumexp(x, -1),
+    ("softplus", 1): _softplus,
     ("max", 2): ops.maximum,
     ("min", 2): ops.minimum,
     ("attention", 3): ops.attention,

@@ -112,7 +112,8 @@ class Comparison:
     unresolved: int = 0  # of the trials: a difference could hide below the precision
     domain: str | None = None  # where both sides are defined, if one is defined elsewhere too
     accuracy: tuple[Accuracy, Accuracy] | None = None  # if they are equal, and one is ever closer
-    reduces_one_number: bool = False  # no shape was given, so a sum had one term and shows nothing
+    vacuous: str | None = None  # why the sides would agree here even if they were unequal
+    note: str | None = None
 
     @property
     def more_accurate(self) -> str | None:
@@ -135,11 +136,7 @@ class Comparison:
                 f"at {self.unresolved:,} random inputs a difference could hide below "
                 f"{PRECISION:,} bits; try a range nearer to 1"
             )
-        if self.reduces_one_number:
-            lines.append(
-                "they agree where each input is one number, but a sum of one term shows nothing: "
-                "give shapes, as in --shape x=3"
-            )
+        lines += filter(None, (self.vacuous, self.note))
         if self.one_sided:
             lines.append(f"at {self.one_sided:,} inputs just one side is defined over the reals")
         share = f"{self.different / self.trials:.1%}"
@@ -160,7 +157,7 @@ class Comparison:
 
     def _truth(self) -> str:
         if self.equal is None:
-            is_defined = self.unresolved or self.reduces_one_number
+            is_defined = self.unresolved or self.vacuous
             return f"{'CANNOT TELL' if is_defined else 'UNDEFINED'} over the reals"
         if not self.equal:
             return "NOT TRUE over the reals"
@@ -212,8 +209,8 @@ def compare(
                 progress(number + 1)
     untrue, one_sided = by_truth["unequal"], by_truth["one-sided"]
     is_seen = by_truth["equal"] and truths["equal"] >= truths["unresolved"]
-    is_trivial = bool(is_seen and not (untrue or shapes) and pair.reduces_one_number(samples[0]))
-    equal = False if untrue else True if is_seen and not is_trivial else None
+    vacuous = pair.why_vacuous(by_truth["equal"], bool(shapes)) if is_seen and not untrue else None
+    equal = False if untrue else True if is_seen and not vacuous else None
     return Comparison(
         equal=equal,
         one_sided=len(one_sided),
@@ -227,7 +224,10 @@ def compare(
         unresolved=truths["unresolved"],
         domain=_domain(pair, by_truth["equal"], one_sided) if equal and one_sided else None,
         accuracy=tally.result() if equal else None,
-        reduces_one_number=is_trivial,
+        vacuous=vacuous,
+        note="e is an input here: for the constant, write exp(1)"
+        if untrue and "e" in pair.shapes
+        else None,
     )
 
 
@@ -291,12 +291,11 @@ class _Pair:
         return results
 
     def _one(self, side: Callable[..., Any], inputs: dict[str, Tensor]) -> Tensor:
-        arguments = [inputs] if isinstance(side, Expression) else list(inputs.values())
         if not self._gradient:
-            return one_tensor(side(*arguments))
+            return one_tensor(_called(side, inputs))
         be, tensors = current_backend(), list(inputs.values())
         with as_leaves(tensors, [array_of(x, be) for x in tensors]) as leaves:
-            y = one_tensor(side(*arguments))
+            y = one_tensor(_called(side, inputs))
             gradients = gradients_of(
                 node_of(y), be.broadcast_to(be.constant(1), y.shape), leaves, be
             )
@@ -307,13 +306,20 @@ class _Pair:
         left, right = in_binary32(lambda: [y.bits().ravel() for y in self._evaluate(sample)])
         return list(zip(left.tolist(), right.tolist(), strict=True))
 
-    def reduces_one_number(self, sample: Sample) -> bool:
-        def run() -> bool:
-            with observe(reductions := _Reductions()):
-                self._evaluate(sample)
-            return reductions.of_one_number
+    def why_vacuous(self, agreeing: Sequence[Sample], has_shapes: bool) -> str | None:
+        inputs, reductions = self.inputs(agreeing[0]), _Reductions()
 
-        return bool(sample) and in_binary32(run)
+        def sizes() -> list[int]:
+            with observe(reductions):
+                return [one_tensor(_called(side, inputs)).numel() for side in self._sides]
+
+        is_summed = max(in_binary32(sizes)) > 1 and self._gradient
+        if reductions.of_one_number and inputs and not has_shapes:
+            return "a sum of one term shows nothing: give the inputs shapes, as in --shape x=3"
+        gradients = (a for sample in agreeing for a, _ in self.reals(sample)[0])
+        if is_summed and all(abs(a) < _SIGNAL for a in gradients):
+            return "the results' sums are constant, so both gradients are 0: multiply by weights g"
+        return None
 
     def reals(
         self, sample: Sample, nudged: Mapping[Real, Real] | None = None
@@ -365,6 +371,10 @@ class _Pair:
                 for i, gap in defined.items():
                     left[i] -= abs(moved[i][0] - moved[i][1] - gap)
         return largest()
+
+
+def _called(side: Callable[..., Any], inputs: dict[str, Tensor]) -> Any:
+    return side(inputs) if isinstance(side, Expression) else side(*inputs.values())
 
 
 class _Reductions(Observer):

@@ -37,12 +37,28 @@ def test_each_example_is_true_and_has_other_bits(example):
     ],
 )
 def test_a_sum_of_one_term_proves_nothing(left, right, names):
-    found = compare(left, right, trials=5, within=(1, 2))
+    found = compare(left, right, trials=5, within=(2, 3))
     assert found.equal is None
     assert "CANNOT TELL" in str(found)
     assert "--shape" in str(found)
     shapes = dict.fromkeys(names, 3)
-    assert compare(left, right, trials=5, shapes=shapes).equal is False
+    assert compare(left, right, trials=5, shapes=shapes, within=(2, 3)).equal is False
+
+
+def test_gradients_of_a_constant_sum_prove_nothing():
+    settings = {"gradient": True, "trials": 3, "within": (2, 3)}
+    found = compare("softmax(x)", "softmax(2 * x)", shapes={"x": 2}, **settings)
+    assert found.equal is None
+    assert "multiply by weights" in str(found)
+    assert (
+        compare("g * softmax(x)", "g * softmax(2 * x)", shapes={"x": 2, "g": 2}, **settings).equal
+        is False
+    )
+    assert compare("2 * x", "x + x", shapes={"x": 2}, **settings)
+
+
+def test_e_is_an_input():
+    assert "write exp(1)" in str(compare("e^x", "exp(x)", trials=3, within=(2, 3)))
 
 
 def test_the_counterexample_is_simple_and_numpy_agrees():
@@ -68,6 +84,7 @@ def test_the_counterexample_is_simple_and_numpy_agrees():
         ("min(a, 1000)", "a", False, False),
         ("exp(log(a))", "a", True, False),
         ("sqrt(-1 - a * a)", "a", None, False),
+        ("softplus(a)", "relu(a) + log1p(exp(-abs(a)))", True, False),
         ("fma(a, a, 1)", "a * a + 1", True, False),
         ("gelu(a)", "a / 2 * (1 + erf(a / sqrt(2)))", True, False),
         (lambda x: x / 3, lambda y: y * (1 / 3), True, False),
