@@ -7,6 +7,7 @@ import click
 
 from exactgrad import NUMERICS_VERSION, __version__
 from exactgrad_cli.errors import COULD_NOT_CHECK, exit_status, run_and_exit
+from exactgrad_cli.output import IGNORED_KEY, echo
 
 # Each is the function of that name in the module of that name.
 _COMMANDS = {
@@ -54,7 +55,14 @@ class _LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> int:
         # In here, because click would give status 1, "different", for Ctrl-C or a closed pipe.
         invoke = super().invoke
-        return exit_status(lambda: invoke(ctx))
+
+        def run() -> int | None:
+            status: int | None = invoke(ctx)
+            for option in () if status else ctx.meta.get(IGNORED_KEY, ()):
+                echo(f"warning: {option} was ignored, as only the last value counts", err=True)
+            return status
+
+        return exit_status(run)
 
     def main(self, *args: Any, **settings: Any) -> NoReturn:
         main, settings["standalone_mode"] = super().main, False

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from exactgrad_cli.output import JSON_KEY, wants_json
+from exactgrad_cli.output import IGNORED_KEY, JSON_KEY, wants_json
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -27,15 +27,15 @@ def _set_threads(ctx: click.Context, param: click.Parameter, count: int | None) 
         ctx.meta[THREADS_KEY] = count
 
 
-def _only_value(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
-    if len(set(values)) > 1:
-        raise click.UsageError(f"{param.opts[0]} takes one value; run the command once for each")
+def _last_value(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> str | None:
+    ignored = [f"{param.opts[0]} {value}" for value in values if value != values[-1]]
+    ctx.meta.setdefault(IGNORED_KEY, []).extend(ignored)
     return values[-1] if values else None
 
 
 def single_option(*names: str, **settings: Any) -> Callable[[_Command], _Command]:
-    """One that says what is checked. If the last value counted, a pass would hide the rest."""
-    return click.option(*names, multiple=True, callback=_only_value, **settings)
+    """One that says what is checked. The last value counts, and a pass names the others."""
+    return click.option(*names, multiple=True, callback=_last_value, **settings)
 
 
 json_option = click.option(

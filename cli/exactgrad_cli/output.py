@@ -11,6 +11,7 @@ import click
 from exactgrad.io.text import printable
 
 JSON_KEY = "exactgrad.json"
+IGNORED_KEY = "exactgrad.ignored_options"
 _FAILURES_KEY = "exactgrad.failed_writes"
 # Unprintable to Python, but safe: wide and unbreakable spaces, and joiners as in emoji.
 PART_OF_PROSE = "\n\t\u00a0\u202f\u3000\u200c\u200d"
@@ -59,6 +60,8 @@ def wants_json() -> bool:
 def print_json(report: dict[str, Any]) -> None:
     """The report for programs, if --json was given."""
     if wants_json():
+        if ignored := click.get_current_context().meta.get(IGNORED_KEY):
+            report = report | {"ignored_options": ignored}
         click.echo(json.dumps(report, indent=2, allow_nan=False))
 
 

@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     help="Have the reference recompute N random results of every primitive call.",
 )
 @click.option("--seed", type=int, metavar="S", help="Chooses those results.  [default: fresh]")
-@single_option("--report", metavar="FILE", help="Write a page for a review: HTML, or FILE.md.")
+@click.option("--report", metavar="FILE", help="Write a page for a review: HTML, or FILE.md.")
 @cluster_options
 @threads_option
 @json_option

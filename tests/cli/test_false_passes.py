@@ -34,12 +34,14 @@ def test_every_data_file_is_checked(making):
     assert_refused(exactgrad(*verify, "--data", "other.txt"), "other.txt is not a file that")
 
 
-@pytest.mark.parametrize("dropped", ["--backend bogus", "--script absent.py", "--steps 0:9"])
-def test_a_repeated_option_drops_no_value(dropped):
+@pytest.mark.parametrize("dropped", ["--script absent.py", "--steps 0:9"])
+def test_a_pass_names_the_values_that_it_dropped(dropped):
     exactgrad("record", "script.py", "--backend=numpy", "--golden=g.json")
-    last = ["--backend=numpy", "--script=script.py", "--steps=0:3"]
-    assert exactgrad("verify", "g.json", *last, *last).exit_code == 0
-    assert_refused(exactgrad("verify", "g.json", *dropped.split(), *last), dropped.split()[0][2:])
+    last = ["--backend=numpy", "--script=script.py", "--steps=0:3", "--json"]
+    result = exactgrad("verify", "g.json", *dropped.split(), *last)
+    assert json.loads(result.stdout)["ignored_options"] == [dropped]
+    assert f"warning: {dropped} was ignored" in result.stderr
+    assert_refused(exactgrad("verify", "g.json", "--backend=bogus", *last), "bogus")
 
 
 def test_every_backend_that_is_named_is_verified():
