@@ -41,7 +41,7 @@ def test_a_pass_names_the_values_that_it_dropped(dropped):
     result = exactgrad("verify", "g.json", *dropped.split(), *last)
     assert json.loads(result.stdout)["ignored_options"] == [dropped]
     assert f"warning: {dropped} was ignored" in result.stderr
-    assert_refused(exactgrad("verify", "g.json", "--backend=bogus", *last), "bogus")
+    assert_refused(exactgrad("verify", "g.json", "--backend=bogus", *last[:-1]), "bogus")
 
 
 def test_every_backend_that_is_named_is_verified():
