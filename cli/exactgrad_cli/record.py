@@ -46,10 +46,12 @@ def record(
 ) -> None:
     """Run SCRIPT.py with ARGS, and pin the loss and gradients of every backward() in it.
 
-    With --torch a PyTorch script runs on exactgrad's arithmetic, and its updates are pinned too.
+    With --torch a PyTorch script runs on exactgrad's arithmetic, and its updates are pinned too,
+    as is what its models return in evaluation or inference.
     Check it later with: exactgrad verify FILE --script SCRIPT.py
     """
     from exactgrad.backends.selection import use_backend
+    from exactgrad.goldens.golden import GRADIENTS
     from exactgrad.io.text import counted
     from exactgrad.record import record_script
 
@@ -68,7 +70,9 @@ def record(
             steps=steps,
             random=random,
         )
-    report_line(f"pinned {counted(golden.steps, 'call')} of backward() in {path}")
+    trains = any(pin.kind == GRADIENTS for pin in golden.entries[0].pins)
+    calls = f"{counted(golden.steps, 'call')} of backward()"
+    report_line(f"pinned {calls if trains else counted(golden.steps, 'step')} in {path}")
     if golden.is_stopped:
         report_line(f"stopped the script after step {golden.steps:,}; so will verify")
     report_line(f"digest {golden.digest}")

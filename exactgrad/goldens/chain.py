@@ -195,7 +195,7 @@ class ChainObserver(Observer):
             entry, chained = _entry(self.steps, computed, self._chain)
             kept = self._settled
             step_record = StepRecord(entry, computed.tensors, kept.events, kept.room >= 0, chained)
-            self._chain, self._settled = entry.digest, _Kept()
+            self._chain, self._settled = entry.digest, kept if computed.has_more else _Kept()
             self._has_stopped = not self._on_record(step_record)
         # Another thread runs on, since the first may be waiting for it.
         if self._has_stopped and threading.get_ident() == self._thread:

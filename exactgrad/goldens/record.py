@@ -9,6 +9,7 @@ from exactgrad.goldens.chain import ChainObserver, StepRecord
 from exactgrad.goldens.format import TooLargeError, size_of
 from exactgrad.goldens.golden import STATE, Entry, Golden, Header, Marks, Pin, marks_of, sketches_of
 from exactgrad.goldens.runs import Run
+from exactgrad.goldens.scripts import TORCH_SCRIPT
 from exactgrad.io.documents import MAX_DOCUMENT_BYTES
 
 MAX_STRIDES = 1000
@@ -67,7 +68,8 @@ class Recorder:
 
     def golden(self) -> Golden:
         if self._latest is None:
-            raise NothingToPinError("there is nothing to pin: backward() was never called")
+            nor = ", nor any module" if self._header.recipe == TORCH_SCRIPT else ""
+            raise NothingToPinError(f"there is nothing to pin: backward() was never called{nor}")
         if self._held:
             self._latest, self._held = self._held.sketched_entry(), None
         has_state = any(pin.kind == STATE for pin in self._latest.pins)

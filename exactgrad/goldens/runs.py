@@ -29,6 +29,7 @@ class Computed(NamedTuple):
     tensors: list[Named]
     name: str = ""
     is_late: bool = False  # the next step has begun; see `ChainObserver.settle`
+    has_more: bool = False  # later steps ran before this was reported, and share its events
 
 
 class Outcome(NamedTuple):

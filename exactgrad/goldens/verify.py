@@ -21,7 +21,7 @@ from exactgrad.goldens.differences import (
     compare_tensors,
     is_same_graph,
 )
-from exactgrad.goldens.golden import Golden, sketches_of
+from exactgrad.goldens.golden import GRADIENTS, Golden, sketches_of
 from exactgrad.goldens.record import Progress, no_progress
 from exactgrad.goldens.runs import Run
 from exactgrad.goldens.scripts import TORCH_SCRIPT, is_script, silenced
@@ -127,9 +127,8 @@ def replay(run: Run, checker: Checker, difference: Difference, backend: str, oth
             diverged.append(step_record)
         return step < last
 
-    # A PyTorch script reports a step only after the next one's forward pass.
-    lead = checker.golden.header.recipe == TORCH_SCRIPT
-    theirs, used = _run_again(run, checker, other, max(difference.since - lead, 0), compare)
+    after = _last_trusted(checker.golden, ours, difference.since)
+    theirs, used = _run_again(run, checker, other, after, compare)
     if backend in used:
         difference.notes.append(f"a replay shows nothing: the script itself chooses {backend}")
     elif theirs is None or theirs.entry.step != last:
@@ -153,6 +152,15 @@ def replay(run: Run, checker: Checker, difference: Difference, backend: str, oth
         else:
             difference.notes.append(f"step {step} differs first, but not alike in every run")
         difference.notes.append(f"{other} agrees with the golden, so the fault is in {backend}")
+
+
+def _last_trusted(golden: Golden, ours: StepRecord, since: int) -> int:
+    """The step after whose report the doubtful ones have yet to begin."""
+    if golden.header.recipe != TORCH_SCRIPT:
+        return since
+    # Training reports a step after the next one's forward pass. A model's calls may wait longer.
+    is_training = any(tensor.kind == GRADIENTS for tensor in ours.tensors)
+    return max(since - 1, 0) if is_training else 0
 
 
 def _run_again(

@@ -22,7 +22,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from exactgrad.scripts.coverage import Coverage
 from exactgrad.scripts.hooks import caller, is_users_module, is_within, line_of, user_line, wrapped
 
-RACE = "steps race: nothing makes this backward() wait for the one before it, in another thread"
+RACE = "steps race: nothing makes this backward() or model wait for the last, in another thread"
 _GRACE_SECONDS = 1
 
 

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from exactgrad.scripts.coverage import Coverage
 from exactgrad.scripts.hooks import PACKAGE, frames, is_users, is_users_module, user_line
 
-# Those read or saved by the main thread count in their order; the others have none.
-READ, SAVED, HELD = "read", "saved", "held"
-VALUE_KINDS = (READ, SAVED, HELD)
+# All but the held count in their order. Only the main thread's have one.
+RETURNED, READ, SAVED, HELD = "returned", "read", "saved", "held"
+VALUE_KINDS = (RETURNED, READ, SAVED, HELD)
 MAX_VALUES = 10_000  # of each kind; the rest share one digest
 _MAX_EXPORTS = 1000
 
@@ -105,7 +105,7 @@ class _Stretch:
     """What a script has read and saved since a step, and the functions that ran at that step."""
 
     def __init__(self) -> None:
-        self.ordered = {READ: _Capped(), SAVED: _Capped()}
+        self.ordered = {kind: _Capped() for kind in (RETURNED, READ, SAVED)}
         self.held: set[tuple[Value, int]] = set()
         self.frames: list[FrameType] = []
 

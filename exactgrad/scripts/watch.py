@@ -15,7 +15,7 @@ from exactgrad.scripts.threads import Stop, Threads
 from exactgrad.scripts.unwinding import insist
 from exactgrad.scripts.values import Ending, RoundTrips
 
-OTHER_PROCESS = "backward() runs in another process, whose steps are not pinned"
+OTHER_PROCESS = "{} runs in another process, whose steps are not pinned"
 OTHER_THREAD = "a thread that the script did not start computes, unwatched"
 
 
@@ -80,16 +80,26 @@ class Watch:
 
     def step(self) -> bool:
         """Call as a `backward()` begins or ends. Tells whether it is one of this run's steps."""
+        if (is_ours := self._in_order("backward()")) and self.follows:
+            self.ending.restart()
+        return is_ours
+
+    def call(self) -> bool:
+        """Likewise after a model's call. Only a run's first begins the ending."""
+        if (is_ours := self._in_order("a model")) and self.threads.steps == 1:
+            self.ending.restart()
+        return is_ours
+
+    def _in_order(self, what: str) -> bool:
         if self.stopped:
             insist(self.stopped)
         if not self.is_running:
             return False
         if self.coverage.is_child:
-            self.coverage.gap(OTHER_PROCESS)
+            self.coverage.gap(OTHER_PROCESS.format(what))
             return False
         if self.follows:
             self.threads.step()
-            self.ending.restart()
         return True
 
     def stop(self, stop: Stop) -> NoReturn:

@@ -32,7 +32,7 @@ _READERS = (
 def noting_values(watch: Watch) -> Iterator[None]:
     def note(kind: str, tensor: Any) -> None:
         if watch.is_running and watch.threads.is_after_last_step and not watch.coverage.is_child:
-            _add(watch, kind, tensor)
+            note_value(watch, kind, tensor)
 
     def read(call: Callable[..., Any], tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not is_within(caller(__name__), "exactgrad", "torch", "safetensors"):
@@ -108,7 +108,7 @@ def _is_opaque(it: Any) -> bool:
     return is_within(str(kind.__module__), "torch") and not issubclass(kind, torch.nn.Module)
 
 
-def _add(watch: Watch, kind: str, tensor: Any) -> None:
+def note_value(watch: Watch, kind: str, tensor: Any) -> None:
     if value := _value(kind, tensor):
         watch.ending.add(value)
 

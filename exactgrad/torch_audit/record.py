@@ -1,7 +1,8 @@
 """A PyTorch script on our arithmetic, cut into steps: a forward pass, its backward(), its update.
 
 Only the next backward(), or the script's end, shows that an update is over. So a step is reported
-late, and the observers are told meanwhile which operations are its own.
+late, and the observers are told meanwhile which operations are its own. A script that does not
+train has a step for each model call.
 """
 
 import random
@@ -25,14 +26,16 @@ from exactgrad.goldens.golden import GRADIENTS, LOSS, OUTPUTS, STATE
 from exactgrad.goldens.runs import Computed, Named, OnStep
 from exactgrad.goldens.sweeps import no_step, unique_names
 from exactgrad.observers import Label, Observer, observe, observers
-from exactgrad.scripts.hooks import user_line
+from exactgrad.scripts.hooks import user_line, wrapped
+from exactgrad.scripts.values import RETURNED
 from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.torch.arrays import host_view
 from exactgrad.torch.mode import ExactMode, exact, observing
 from exactgrad.torch.places import OPTIMIZER, Places
 from exactgrad.torch.schemas import Args, Kwargs, name_of
 from exactgrad.torch.streams import STREAMS
-from exactgrad.torch_audit.ending import note_held, noting_values
+from exactgrad.torch_audit.calls import Calls, is_loading_data, outputs_in
+from exactgrad.torch_audit.ending import note_held, note_value, noting_values
 from exactgrad.torch_audit.leaves import by_name, leaves_under
 from exactgrad.torch_audit.script import TorchWatcher
 
@@ -65,6 +68,7 @@ class Recording(TorchWatcher, Observer):
             observing(self._steps.operation),
             observe(self),
             noting_values(watch),
+            wrapped(torch.optim.Optimizer, "__init__", self._steps.making_optimizer),
         ):
             seed_generators(0)
             yield
@@ -78,7 +82,7 @@ class Recording(TorchWatcher, Observer):
         )
 
     def finished(self, names: dict[str, Any]) -> None:
-        self._steps.report()
+        self._steps.finish()
         note_held(self.watch, names | {"": self._steps.trained()}, self._steps.shapes)
 
 
@@ -112,7 +116,7 @@ class _Steps(Places):
         self._observers = [
             observer for observer in observers() if isinstance(observer, ChainObserver)
         ]
-        self._called = _Called()
+        self._called, self._calls = _Called(), Calls()
         self._inner_leaves: list[weakref.ref[Any]] = []
         self._optimizers: list[Any] = []  # of the latest update
         self._updated_modules: list[Any] = []  # kept alive as long as those, for the same names
@@ -126,7 +130,29 @@ class _Steps(Places):
 
     def call(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._called.modules[module] = None
-        return super().call(call, module, *args, **kwargs)
+        result = super().call(call, module, *args, **kwargs)
+        if self._watch.follows and not (self.depth or self._here.running or is_loading_data()):
+            self._returned(module, result)
+        return result
+
+    def _returned(self, module: Any, result: Any) -> None:
+        outputs = list(outputs_in(result, str(self.names.label(module)) or type(module).__name__))
+        if not (outputs and self._watch.call()):
+            return
+        with self._lock:
+            for _, tensor in outputs if self._calls.has_swept else ():
+                note_value(self._watch, RETURNED, tensor)  # in case no other step follows
+            try:
+                are_due = self._calls.add(outputs)
+            except ArgumentTypeError as error:
+                self._watch.coverage.gap(str(error))
+            else:
+                if are_due:
+                    self._report_calls()
+
+    def making_optimizer(self, make: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        self._calls.has_optimizer = True
+        make(*args, **kwargs)
 
     def sweep(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
         if self.depth:
@@ -183,14 +209,19 @@ class _Steps(Places):
     def report(self) -> None:
         if self._pinned:
             pinned = self._pinned + (self._state_now() if self._state is None else self._state)
-            # A dump needs distinct names.
-            names = unique_names(f"{kind}/{name}" for kind, name, _ in pinned)
-            pinned = [
-                x._replace(name=name.partition("/")[2])
-                for x, name in zip(pinned, names, strict=True)
-            ]
             self._pinned = []
-            self._on_step(Computed(pinned, is_late=True))
+            self._on_step(Computed(_distinct(pinned), is_late=True))
+
+    def finish(self) -> None:
+        self.report()
+        if not self._calls.has_swept:
+            self._report_calls()
+
+    def _report_calls(self) -> None:
+        steps = self._calls.steps()
+        self._called.modules = {}
+        for number, outputs in enumerate(steps, 1):
+            self._on_step(Computed(_distinct(outputs), has_more=number < len(steps)))
 
     def trained(self) -> list[Any]:
         """The last step's modules and weights, to which no variable may lead."""
@@ -206,9 +237,11 @@ class _Steps(Places):
         leaves = by_name((leaf for leaf, _ in pairs), self.names)
         self._pinned = [
             *roots,
+            *(output for outputs in self._calls.steps() for output in outputs),
             *(_pinned_copy(GRADIENTS, name, gradients[id(x)]) for name, x in leaves.items()),
             *self._buffers(),
         ]
+        self._calls.has_swept = True
         self._leaves = [leaf for leaf in leaves.values() if isinstance(leaf, torch.Tensor)]
         self._modules, self._called.modules, self._state = self._called.modules, {}, None
         self.shapes |= {leaf.shape for leaf in self._leaves}
@@ -266,6 +299,12 @@ class _Owners:
             known = (self._names.get(x) for x in row if isinstance(x, torch.Tensor))
             name = self._names[result] = next(filter(None, known), "")
             yield name
+
+
+def _distinct(tensors: list[Named]) -> list[Named]:
+    """A dump needs distinct names."""
+    names = unique_names(f"{kind}/{name}" for kind, name, _ in tensors)
+    return [x._replace(name=name.partition("/")[2]) for x, name in zip(tensors, names, strict=True)]
 
 
 def _pinned_roots(roots: Sequence[Any]) -> list[Named]:
