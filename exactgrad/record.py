@@ -19,7 +19,14 @@ from exactgrad.goldens.pretrained import (
 )
 from exactgrad.goldens.record import Recorder, record
 from exactgrad.goldens.runs import OnStep, Outcome, Run, run_of
-from exactgrad.goldens.scripts import RANDOM, SCRIPT, TORCH_SCRIPT, script_header, script_run
+from exactgrad.goldens.scripts import (
+    RANDOM,
+    SCRIPT,
+    TORCH_SCRIPT,
+    recorded_nproc,
+    script_header,
+    script_run,
+)
 from exactgrad.goldens.sidecar import facts_of, write_provenance
 from exactgrad.goldens.sweeps import Sweeps
 from exactgrad.models import LanguageModel
@@ -39,6 +46,7 @@ from exactgrad.recipes.pretrained import (
     windows_of,
 )
 from exactgrad.scripts.coverage import GapError, Note
+from exactgrad.scripts.ranks import MAX_RANKS
 from exactgrad.scripts.script import Script
 from exactgrad.scripts.watch import Watcher
 
@@ -52,10 +60,20 @@ def watcher_of(recipe: str, random: str | None = None) -> Callable[[OnStep], Wat
     return partial(Recording, random=random)
 
 
+def _launched(script: Script, nproc: int | None) -> Script:
+    if nproc is None:
+        return script
+    import exactgrad.torch  # noqa: F401
+    from exactgrad.torch_audit.ranks import Launched
+
+    return Launched(script, nproc)
+
+
 def watched_script(script: Script, golden: Golden) -> Run:
     """The script's run, as the golden's recipe saw it."""
     header, steps = golden.header, golden.steps if golden.is_stopped else None
     watcher = watcher_of(header.recipe, header.settings.get(RANDOM))
+    script = _launched(script, recorded_nproc(header))
     return script_run(script, watcher, header.recipe_version, golden.partial, steps)
 
 
@@ -69,13 +87,16 @@ def record_script(
     order: str,
     allow_partial: bool = False,
     steps: int | None = None,
+    nproc: int | None = None,
     random: str | None = None,
 ) -> tuple[Golden, Outcome]:
     """Run the script on the backend in force, and write its golden and its provenance."""
+    if nproc is not None and not (is_torch and 1 <= nproc <= MAX_RANKS):
+        raise ArgumentError(f"--nproc needs --torch, and a number from 1 to {MAX_RANKS}")
     recipe = TORCH_SCRIPT if is_torch else SCRIPT
     watcher, allowed = watcher_of(recipe, random), None if allow_partial else ()
-    run = script_run(Script(script, args), watcher, allowed=allowed, steps=steps)
-    header = script_header(args, order, map(read_data, data), recipe, random)
+    run = script_run(_launched(Script(script, args), nproc), watcher, allowed=allowed, steps=steps)
+    header = script_header(args, order, map(read_data, data), recipe, random, nproc)
     GOLDEN.check_destination(path, keep=[script, *data])
     recorder, witness = Recorder(header), Witness(script)
     try:

@@ -26,6 +26,7 @@ from exactgrad_cli.output import echo, loss_report, print_json, report_line
     help="With --torch: whose random numbers SCRIPT draws.  [default: exactgrad]",
 )
 @click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Stop SCRIPT after N steps.")
+@click.option("--nproc", type=int, metavar="N", help="Start N ranks of SCRIPT, as torchrun would.")
 @click.option(
     "--allow-partial", is_flag=True, help="Pin the run even if part of it escapes, and say so."
 )
@@ -40,6 +41,7 @@ def record(
     is_torch: bool,
     random: str | None,
     steps: int | None,
+    nproc: int | None,
     allow_partial: bool,
     backend: str | None,
     order: str,
@@ -68,6 +70,7 @@ def record(
             order=order,
             allow_partial=allow_partial,
             steps=steps,
+            nproc=nproc,
             random=random,
         )
     trains = any(pin.kind == GRADIENTS for pin in golden.entries[0].pins)

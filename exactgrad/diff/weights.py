@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -116,7 +117,7 @@ def _some(lines: list[str], most: int = _MOST_SHOWN, indent: str = "  ") -> list
 
 
 def _ending_of(golden: Golden) -> _Ending:
-    if models := models_in(golden.ending):
+    if models := models_in(filterfalse(_is_replica, golden.ending)):
         is_cut = any(value.kind == HELD and not value.dtype for value in golden.ending)
         doubt = "the run ended with more tensors than a golden lists" if is_cut else None
         return _Ending(models, _held_digest, doubt)
@@ -127,7 +128,7 @@ def _ending_of(golden: Golden) -> _Ending:
     weights = {
         name: Value(HELD, pin.dtype, pin.shape, pin.digest, names=(name,))
         for name, pin in state.items()
-        if name.rpartition(mark)[0] not in state
+        if name.rpartition(mark)[0] not in state and not re.match(r"rank\d+/", name)
     }
     if is_script(golden.header):
         why = "stops its script early" if golden.is_stopped else "names no weights at the end"
@@ -137,6 +138,11 @@ def _ending_of(golden: Golden) -> _Ending:
         advice = "; its run only reads a model, which --model checks" if has_model else ""
         raise FileError(f"the golden names no weights that its run ended with{advice}")
     return _Ending({"model": weights}, lambda dtype, array: digest_of(array), doubt)
+
+
+def _is_replica(value: Value) -> bool:
+    """Of a model under `DistributedDataParallel`, rank 0's copy counts: the buffers may differ."""
+    return bool(value.rank and value.names) and value.names[0].startswith("module.")
 
 
 def _held_digest(dtype: str, array: NDArray[Any]) -> str:

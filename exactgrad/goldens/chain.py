@@ -108,6 +108,15 @@ class StepRecord(NamedTuple):
         return replace(self.entry, pins=pins)
 
 
+class Seen(NamedTuple):
+    """What a rank's observer saw of one step."""
+
+    events: Sequence[Event]
+    has_all_events: bool
+    first_events: Sequence[tuple[Event, str]]
+    backends: set[str]
+
+
 # Returns whether the run should go on.
 OnRecord: TypeAlias = Callable[[StepRecord], bool]
 
@@ -155,7 +164,8 @@ class ChainObserver(Observer):
         self.backends: set[str] = set()  # those that really computed: a script may choose its own
         self.outcome: Outcome | None = None  # of a script
         self._on_record = on_record
-        self._keep_events = keep_events
+        self.keeps_events = keep_events
+        self.has_ranks = False
         self._most_nodes = MAX_NODES if with_nodes else 0
         self._chain = start.digest
         self._settled, self._recent = _Kept(), _Recent()
@@ -169,7 +179,7 @@ class ChainObserver(Observer):
 
     @property
     def wants_events(self) -> bool:
-        return self._wants_digests or (self._keep_events and self._recent.kept.room >= 0)
+        return self._wants_digests or (self.keeps_events and self._recent.kept.room >= 0)
 
     @property
     def _wants_digests(self) -> bool:
@@ -201,6 +211,35 @@ class ChainObserver(Observer):
         if self._has_stopped and threading.get_ident() == self._thread:
             raise _Stop
 
+    def unwind_if_stopped(self) -> None:
+        """For a thread whose end the script can bear."""
+        if self._has_stopped:
+            raise _Stop
+
+    def export(self, computed: Computed) -> Seen:
+        """In a rank, in place of `on_step`."""
+        if not computed.is_late:
+            self.settle()
+        kept, first_events = self._settled, self._first_events
+        self._settled, self._first_events = kept if computed.has_more else _Kept(), []
+        self.steps += 1
+        return Seen(kept.events, kept.room >= 0, first_events, self.backends)
+
+    def absorb(self, seen: Seen, prefix: str) -> None:
+        """A rank's events belong to the step that is reported next."""
+
+        def renamed(event: Event) -> Event:
+            return event._replace(label=Label((prefix + event.module).removesuffix("/")))
+
+        self.has_ranks = True
+        self.backends |= seen.backends
+        for event in seen.events if self.keeps_events else ():
+            self._settled.add(renamed(event))
+        if not seen.has_all_events:
+            self._settled.room = -1
+        room = 0 if self.steps else max(self._most_nodes - len(self._first_events), 0)
+        self._first_events += [(renamed(e), digest) for e, digest in seen.first_events[:room]]
+
     def dispatched(self, op: str) -> None:
         """A PyTorch script's operation has ended; its events, if it has any, come next."""
 
@@ -216,7 +255,7 @@ class ChainObserver(Observer):
         if self._wants_digests:
             digest = digest_of_group(map(digest_of, event.arrays))[:NODE_DIGITS]
             self._recent.first_events.append((event._replace(arrays=()), digest))
-        if self._keep_events:
+        if self.keeps_events:
             self._recent.kept.add(event)
 
 

@@ -251,7 +251,8 @@ def compare_endings(
         return Difference(steps, since=steps, notes=notes, is_ending=True) if names else None
     first = missing[0]
     notes = [f"{sides.expected} {first.kind} {first.describe()}, and {sides.actual} did not"]
-    new = (x for x in missing_values(actual, golden.ending) if x[:3] == first[:3])
+    alike = (x for x in missing_values(actual, golden.ending) if x[:3] == first[:3])
+    new = (x for x in alike if x.rank == first.rank)
     if other := next(new, None):
         where = f" at {short_line(other.line)}" if other.line else ""
         notes.append(f"{sides.actual} {other.kind} {other.number or 'another'}{where}")

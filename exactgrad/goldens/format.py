@@ -72,7 +72,7 @@ def _golden(fields: Fields) -> Golden:
     _check_none_is_missing(entries, steps, stride)
     nodes = take_nodes(fields)
     ending = [_value(value) for value in fields.each("ending")] if "ending" in fields else []
-    named = [(value.model, name) for value in ending for name in value.names]
+    named = [(value.rank, value.model, name) for value in ending for name in value.names]
     if len(set(named)) < len(named):
         raise DamageError("two weights of its ending have one name")
     partial = fields.take("partial", list, [])
@@ -92,7 +92,8 @@ def _value(fields: Fields) -> Value:
     names = fields.take("names", list, [])
     if not all(type(name) is str for name in names):
         raise fields.damage("names", "is not a list of strings")
-    return Value(kind, dtype, shape, digest, number, None, model, tuple(names))
+    rank = fields.count("rank", least=0) if "rank" in fields else None
+    return Value(kind, dtype, shape, digest, number, None, model, tuple(names), rank)
 
 
 def _data(role: str, value: Any) -> DataFile:
@@ -230,8 +231,9 @@ def size_of(entry: Entry) -> int:
 
 
 def _value_fields(value: Value) -> dict[str, Any]:
-    kind, dtype, shape, digest, number, _, model, names = value
-    fields = {"kind": kind, "dtype": dtype, "shape": list(shape), "digest": digest}
+    kind, dtype, shape, digest, number, _, model, names, rank = value
+    fields: dict[str, Any] = {} if rank is None else {"rank": rank}
+    fields |= {"kind": kind, "dtype": dtype, "shape": list(shape), "digest": digest}
     optional = {"value": number, "model": model, "names": list(names)}
     return fields | {key: field for key, field in optional.items() if field}
 

@@ -27,6 +27,7 @@ from exactgrad.io.files import read_bytes
 from exactgrad.observers import observers
 from exactgrad.scripts.coverage import Coverage, GapError, Note
 from exactgrad.scripts.processes import Exit, exits_caught
+from exactgrad.scripts.ranks import MAX_RANKS
 from exactgrad.scripts.script import (
     MAX_SCRIPT_BYTES,
     Script,
@@ -39,6 +40,7 @@ from exactgrad.scripts.watch import Watch, Watcher
 
 # Version 1 saw neither other threads and processes, nor the ending.
 SCRIPT, TORCH_SCRIPT, SCRIPT_VERSION = "script", "torch-script", 2
+NPROC = "nproc"
 # A PyTorch script's setting, which is written only for this stream and not for the default.
 RANDOM, PYTORCHS_STREAM = "random", "pytorch"
 
@@ -49,11 +51,14 @@ def script_header(
     data: Iterable[bytes] = (),
     recipe: str = SCRIPT,
     random: str | None = None,
+    nproc: int | None = None,
 ) -> Header:
     files = {f"input {number}": fingerprint(content) for number, content in enumerate(data, 1)}
     settings: dict[str, Any] = {"args": [_as_text(arg) for arg in args]}
     if random == PYTORCHS_STREAM:
         settings[RANDOM] = random
+    if nproc:
+        settings[NPROC] = nproc
     return Header(recipe, SCRIPT_VERSION, settings, find_order(order).name, files)
 
 
@@ -156,10 +161,20 @@ def script_run(
     return run
 
 
+def recorded_nproc(header: Header) -> int | None:
+    if NPROC not in header.settings or header.recipe != TORCH_SCRIPT or header.recipe_version < 2:
+        return None
+    if type(count := header.settings[NPROC]) is not int or not 1 <= count <= MAX_RANKS:
+        raise FileError(f"a script's nproc must be a number from 1 to {MAX_RANKS}")
+    return count
+
+
 def recorded_args(header: Header) -> list[str]:
     settings = dict(header.settings)
     if header.recipe == TORCH_SCRIPT and settings.pop(RANDOM, PYTORCHS_STREAM) != PYTORCHS_STREAM:
         raise FileError(f"its setting {RANDOM} can only be {PYTORCHS_STREAM!r}")
+    if recorded_nproc(header):
+        del settings[NPROC]
     args = settings.pop("args", None)
     if settings or type(args) is not list or any(type(a) is not str for a in args):
         raise FileError("a script's settings must be args, a list of strings, and nothing else")

@@ -127,7 +127,9 @@ def replay(run: Run, checker: Checker, difference: Difference, backend: str, oth
             diverged.append(step_record)
         return step < last
 
-    after = _last_trusted(checker.golden, ours, difference.since)
+    # Ranks keep the backend that they start with.
+    is_whole = checker.observer.has_ranks
+    after = 0 if is_whole else _last_trusted(checker.golden, ours, difference.since)
     theirs, used = _run_again(run, checker, other, after, compare)
     if backend in used:
         difference.notes.append(f"a replay shows nothing: the script itself chooses {backend}")
@@ -242,6 +244,8 @@ def verify(
     with use_backend(backend):
         with observe_calls(meter):
             checker.observer.follow(run, golden.header)
+        if checker.observer.has_ranks:  # whose work is not metered
+            meter.work = (REFERENCE_BUDGET + 1) * checker.observer.steps
         difference, steps = checker.difference(), checker.observer.steps
         if difference and not difference.is_ending and difference.step <= min(steps, golden.steps):
             work = meter.work * (difference.step - difference.since) // (steps - start.step)

@@ -64,6 +64,15 @@ class Script:
             watch.is_running = False
             watch.watcher.finished(names)
 
+    def run_in_rank(self, watch: Watch) -> dict[str, Any]:
+        """In a process that is watched already, and ends with the script. Gives its variables."""
+        with as_main(self.path, [str(self.path), *self.args]), _main_module(self.path) as names:
+            self._run_to_end(watch, names)
+        return names
+
+    def execute(self, names: dict[str, Any]) -> None:
+        exec(compile(self._source, self.path, "exec", dont_inherit=True), names)
+
     def _run_to_end(self, watch: Watch, names: dict[str, Any]) -> None:
         """The end of a process: its last line, its threads, its exit handlers and its children."""
         with ExitStack() as stack:
@@ -72,7 +81,7 @@ class Script:
             if watch.follows:
                 stack.enter_context(watch.processes.keeping_exit_handlers())
             with _ending_a_fork(watch), self._failures_described():
-                exec(compile(self._source, self.path, "exec", dont_inherit=True), names)
+                self.execute(names)
             watch.threads.wait()
             with self._failures_described():
                 watch.processes.run_exit_handlers()
@@ -102,7 +111,7 @@ def _ending_a_fork(watch: Watch) -> Iterator[None]:
         status = code if isinstance(code, int) else 1
         raise
     finally:
-        if watch.coverage.is_child:
+        if not watch.is_pinned:
             _flush()
             os._exit(status)
 

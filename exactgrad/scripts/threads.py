@@ -91,6 +91,21 @@ class Threads:
             self._stepper, self._latest_line = threading.get_ident(), user_line()
             self._stepper_has_ended.clear()
 
+    def start_own(self, work: Callable[[], None], is_daemon: bool) -> threading.Thread:
+        """A thread of ours whose steps count as the script's."""
+        args = self._here.known, lambda: thread, work
+        thread: threading.Thread = threading.Thread(target=self._run, args=args, daemon=True)
+        thread.start()
+        if not is_daemon:
+            self._awaited.append(thread)
+        return thread
+
+    def forget(self) -> None:
+        """The steps and threads of the process that this one is a fork of."""
+        self.steps = self._here.known = 0
+        self._awaited, self._busy, self._tasks = [], set(), WeakSet()
+        self._told.clear()
+
     def wait(self) -> None:
         """For the threads and tasks that would keep the process alive."""
         while self._awaited or any(not task.done() for task in list(self._tasks)):

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from types import CellType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -35,10 +36,12 @@ class Value(NamedTuple):
     line: str | None = None
     model: str = ""  # of a weight that is held, like its names; a tied one has several
     names: tuple[str, ...] = ()
+    rank: int | None = None
 
     def describe(self) -> str:
         what = self.number or f"a {self.dtype} tensor of shape {self.shape}"
-        return f"{what} as {self.names[0]}" if self.names else what
+        what = f"{what} as {self.names[0]}" if self.names else what
+        return what if self.rank is None else f"{what} on rank {self.rank}"
 
 
 def value_of(kind: str, dtype: str, array: NDArray[Any]) -> Value:
@@ -60,6 +63,7 @@ class Ending:
     def __init__(self) -> None:
         self._earlier, self._latest = _Stretch(), _Stretch()  # before the latest step, and since
         self._has_updates = False
+        self._of_ranks: list[Value] = []  # which no later step forgets
         self._thread = threading.get_ident()
 
     def restart(self) -> None:
@@ -80,13 +84,19 @@ class Ending:
         else:
             self._latest.ordered[value.kind].add(value._replace(line=user_line()))
 
+    def add_ranks(self, values: list[Value]) -> None:
+        """Only the latest ranks' weights are those that the run ends with, and keep their names."""
+        if values:
+            self._of_ranks = [x._replace(model="", names=()) for x in self._of_ranks] + values
+
     def values(self) -> list[Value]:
         whole, held = _Stretch(), _Capped()
         whole.extend(self._earlier)
         whole.extend(self._latest)
         for value, _ in sorted(whole.held):
             held.add(value)
-        return [value for kind in (*whole.ordered.values(), held) for value in kind.values]
+        own = (value for kind in (*whole.ordered.values(), held) for value in kind.values)
+        return [*self._of_ranks, *own]
 
     def objects(self, names: dict[str, Any], is_opaque: Callable[[Any], bool]) -> Iterator[Any]:
         """Whatever the script's variables lead to, and those of the functions that took a step."""
@@ -122,7 +132,7 @@ def _is_scripts(frame: FrameType) -> bool:
     if not is_users(frame.f_code.co_filename):
         return False
     outer = {each.f_globals.get("__name__") for each in frames(frame)}
-    return not outer.isdisjoint({f"{PACKAGE}.script", f"{PACKAGE}.threads"})
+    return not outer.isdisjoint(f"{PACKAGE}.{name}" for name in ("script", "threads", "ranks"))
 
 
 def _parts(it: Any) -> Iterable[Any]:
@@ -159,10 +169,10 @@ class _Capped:
 
 def missing_values(expected: Sequence[Value], actual: Sequence[Value]) -> Iterator[Value]:
     """A run may have more than was pinned: adding a `print` changes no result."""
-    for kind in VALUE_KINDS:
-        digests = [value.digest for value in actual if value.kind == kind]
+    for rank, kind in product(dict.fromkeys(value.rank for value in expected), VALUE_KINDS):
+        digests = [value.digest for value in actual if (value.rank, value.kind) == (rank, kind)]
         start = 0
-        for value in (value for value in expected if value.kind == kind):
+        for value in (value for value in expected if (value.rank, value.kind) == (rank, kind)):
             try:
                 found = digests.index(value.digest, start)
             except ValueError:

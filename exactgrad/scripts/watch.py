@@ -1,6 +1,7 @@
 """The one way to watch a user's code. A command adds what it needs as a `Watcher`."""
 
 import atexit
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -56,6 +57,7 @@ class Watch:
         self.exits: list[Exit] = []
         self.is_running = False
         self.stopped: Stop | None = None
+        self.rank_pid: int | None = None
         self._hooks = ExitStack()
         self._backend = current_backend()
 
@@ -78,6 +80,15 @@ class Watch:
         self.is_running = False
         self._hooks.__exit__(*error)
 
+    @property
+    def is_pinned(self) -> bool:
+        """Whether this process's steps are the run's: it is the first, or one of its ranks."""
+        return not self.coverage.is_child or os.getpid() == self.rank_pid
+
+    def become_rank(self) -> None:
+        self.rank_pid, self.ending = os.getpid(), Ending()
+        self.threads.forget()
+
     def step(self) -> bool:
         """Call as a `backward()` begins or ends. Tells whether it is one of this run's steps."""
         if (is_ours := self._in_order("backward()")) and self.follows:
@@ -95,7 +106,7 @@ class Watch:
             insist(self.stopped)
         if not self.is_running:
             return False
-        if self.coverage.is_child:
+        if not self.is_pinned:
             self.coverage.gap(OTHER_PROCESS.format(what))
             return False
         if self.follows:

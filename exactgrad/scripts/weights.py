@@ -100,8 +100,11 @@ def models_in(ending: Iterable[Value]) -> dict[str, dict[str, Value]]:
     """Each model's weights by name."""
     models: dict[str, dict[str, Value]] = {}
     for value in ending:
+        label = value.model
+        if value.rank is not None:
+            label = f"{label or 'tensors'} on rank {value.rank}"
         for name in value.names if value.kind == HELD else ():
-            models.setdefault(value.model, {})[name] = value
+            models.setdefault(label, {})[name] = value
     return dict(sorted(models.items()))
 
 

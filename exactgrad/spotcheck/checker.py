@@ -7,7 +7,8 @@ from typing import Any
 
 from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Call, observe_calls
-from exactgrad.goldens.chain import ChainObserver, Event
+from exactgrad.errors import ArgumentError
+from exactgrad.goldens.chain import ChainObserver, Event, Seen
 from exactgrad.goldens.runs import Computed, OnStep, Run
 from exactgrad.observers import current_module, observe
 from exactgrad.spotcheck.plan import Sampler, SpotPlan
@@ -98,6 +99,9 @@ class _Locator(ChainObserver):
             is_first = self._found[i].phase is None
             module = event.module if is_first or event.module == self._found[i].module else ""
             self._change([i], phase=event.phase, module=module or None)
+
+    def absorb(self, seen: Seen, prefix: str) -> None:
+        raise ArgumentError("--spot-check cannot follow a script into its ranks")
 
     def settle(self) -> None:
         self._settled_count = len(self._found)

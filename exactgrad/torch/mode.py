@@ -16,6 +16,7 @@ from exactgrad.backends.selection import current_numerics
 from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
 from exactgrad.scopes import setting
 from exactgrad.scripts.hooks import user_line
+from exactgrad.torch.collectives import group_of, run_collective
 from exactgrad.torch.coverage import COMPOSITE, Kind, classify
 from exactgrad.torch.hard_composites import COMPOSITES, Correction
 from exactgrad.torch.hard_gradients import GRADIENTS
@@ -91,6 +92,9 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
     def lifted(self, tensor: torch.Tensor) -> None:
         """Hears of a tensor that was made from numpy's or Python's numbers."""
 
+    def communicating(self, group: Any) -> None:
+        """Hears of a collective in this process group."""
+
     def __torch_dispatch__(
         self, operator: Operator, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
@@ -99,6 +103,9 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
         if kind is Kind.COMPOSITE:
             return run_composite(self, operator, args, kwargs)
         try:
+            if (group := group_of(operator, args, kwargs)) is not None:
+                self.communicating(group)
+                return run_collective(operator, args, kwargs, self._inside)
             if kind is Kind.EXACT:
                 if operator is LIFT:
                     self.lifted(args[0])

@@ -31,7 +31,7 @@ _READERS = (
 @contextmanager
 def noting_values(watch: Watch) -> Iterator[None]:
     def note(kind: str, tensor: Any) -> None:
-        if watch.is_running and watch.threads.is_after_last_step and not watch.coverage.is_child:
+        if watch.is_running and watch.threads.is_after_last_step and watch.is_pinned:
             note_value(watch, kind, tensor)
 
     def read(call: Callable[..., Any], tensor: Any, /, *args: Any, **kwargs: Any) -> Any:

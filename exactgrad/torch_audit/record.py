@@ -37,6 +37,7 @@ from exactgrad.torch.streams import STREAMS
 from exactgrad.torch_audit.calls import Calls, is_loading_data, outputs_in
 from exactgrad.torch_audit.ending import note_held, note_value, noting_values
 from exactgrad.torch_audit.leaves import by_name, leaves_under
+from exactgrad.torch_audit.ranks import Spawns
 from exactgrad.torch_audit.script import TorchWatcher
 
 _FLOATS = frozenset(getattr(torch, name) for name in ELEMENT_TYPES)
@@ -49,11 +50,12 @@ def seed_generators(seed: int) -> None:
 
 
 class Recording(TorchWatcher, Observer):
-    def __init__(self, on_step: OnStep, random: str | None = None) -> None:
-        self._on_step, self._random = on_step, random or STREAMS[0]
+    def __init__(self, on_step: OnStep, random: str | None = None, seed: int = 0) -> None:
+        self._on_step, self._random, self._seed = on_step, random or STREAMS[0], seed
 
     def make_places(self) -> Places:
         self._steps = _Steps(self._on_step, self.watch, self.is_followed)
+        self.spawns = Spawns(self.watch, self._on_step, self._steps.flush, self._steps.divert)
         return self._steps
 
     def make_mode(self) -> ExactMode:
@@ -61,20 +63,21 @@ class Recording(TorchWatcher, Observer):
 
     @contextmanager
     def process(self, watch: Watch) -> Iterator[None]:
-        """Generators start from 0, so a script that never seeds them repeats."""
+        """Generators start from 0, or from the rank, so a script that never seeds them repeats."""
         with (
             super().process(watch),
             exact(self._random),
             observing(self._steps.operation),
             observe(self),
             noting_values(watch),
+            self.spawns.following(),
             wrapped(torch.optim.Optimizer, "__init__", self._steps.making_optimizer),
         ):
-            seed_generators(0)
+            seed_generators(self._seed)
             yield
 
     def for_child(self) -> Callable[[], Watcher]:
-        return partial(Recording, no_step, self._random)
+        return partial(Recording, no_step, self._random, self.spawns.starting.rank)
 
     def swept(self, value: Array, leaves: Sequence[Any]) -> None:
         self.watch.coverage.gap(
@@ -82,12 +85,13 @@ class Recording(TorchWatcher, Observer):
         )
 
     def finished(self, names: dict[str, Any]) -> None:
+        self.spawns.finish()
         self._steps.finish()
         note_held(self.watch, names | {"": self._steps.trained()}, self._steps.shapes)
 
 
 class _WatchedMode(ExactMode):
-    def __init__(self, watcher: TorchWatcher) -> None:
+    def __init__(self, watcher: Recording) -> None:
         super().__init__()
         self._watcher = watcher
 
@@ -98,6 +102,9 @@ class _WatchedMode(ExactMode):
 
     def lifted(self, tensor: torch.Tensor) -> None:
         self._watcher.lifted(tensor)
+
+    def communicating(self, group: Any) -> None:
+        self._watcher.spawns.communicating(group)
 
 
 class _Called(threading.local):
@@ -216,6 +223,15 @@ class _Steps(Places):
         self.report()
         if not self._calls.has_swept:
             self._report_calls()
+
+    def flush(self) -> None:
+        """Before ranks take their steps."""
+        self.report()
+        self._report_calls()
+
+    def divert(self, on_step: OnStep, observer: ChainObserver) -> None:
+        """In a rank."""
+        self._on_step, self._observers, self._calls = on_step, [observer], Calls()
 
     def _report_calls(self) -> None:
         steps = self._calls.steps()
