@@ -22,6 +22,8 @@ from exactgrad_cli.progress import bar
 def reveal(target: str, n: int, order: str | None, dot_path: str | None, ascii_only: bool) -> int:
     """Find how FUNCTION adds: its tree, its accumulator's width and its fused multiply-adds.
 
+    Of a tensor core, find the block's length, the kept bits, the roundings and the chip.
+
     FUNCTION is a dotted name, such as numpy.sum or torch.dot, or file.py:function. It takes one
     binary32 array (a sum) or two (a dot product). Exit status: 0 confirmed, 2 not.
     """
@@ -34,18 +36,18 @@ def reveal(target: str, n: int, order: str | None, dot_path: str | None, ascii_o
     with script_output(), blackbox.opened(target, n, order) as box, bar(n) as draw:
         found = inference.reveal(box, lambda title, done: draw(title, done, ""))
     subject = f"a {box.kind} of {n:,} terms"
-    if isinstance(found, inference.Confirmed):
-        if dot_path is not None:
-            write_atomically(dot_path, report.as_dot(found.model).encode())
+    if isinstance(found, inference.Confirmed) and dot_path is not None:
+        write_atomically(dot_path, report.as_dot(found.model).encode())
+    if isinstance(found, inference.Unconfirmed):
+        report_line(f"NOT CONFIRMED: {target}, as {subject}", [found.reason])
+    else:
         lines = report.report_lines(found, ascii_only or not _can_draw())
         for line in (f"{target}, {subject}", "", *lines):
             report_line(line)
-    else:
-        report_line(f"NOT CONFIRMED: {target}, as {subject}", [found.reason])
-        if dot_path is not None:
-            report_line(f"There is no tree to write to {dot_path}.")
+    if not isinstance(found, inference.Confirmed) and dot_path is not None:
+        report_line(f"There is no tree to write to {dot_path}.")
     print_json(report.report_json(target, box, found))
-    return SAME if isinstance(found, inference.Confirmed) else COULD_NOT_CHECK
+    return COULD_NOT_CHECK if isinstance(found, inference.Unconfirmed) else SAME
 
 
 def _can_draw() -> bool:

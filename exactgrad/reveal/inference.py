@@ -17,6 +17,7 @@ import numpy as np
 import exactgrad as eg
 from exactgrad.backends.arrays import Array
 from exactgrad.reveal.blackbox import BlackBox, Inputs
+from exactgrad.reveal.blocks import Blocks, find_blocks
 from exactgrad.reveal.model import DOUBLE, EXACT, SINGLE, Additions, Model, first_terms, term_counts
 
 _NO_TREE = (
@@ -45,7 +46,12 @@ class Unconfirmed:
     reason: str
 
 
-def reveal(box: BlackBox, progress: Progress = lambda title, done: None) -> Confirmed | Unconfirmed:
+Finding: TypeAlias = Confirmed | Blocks | Unconfirmed
+
+
+def reveal(box: BlackBox, progress: Progress = lambda title, done: None) -> Finding:
+    if blocks := find_blocks(box, TRIALS):
+        return blocks
     try:
         for inputs in islice(_trials(box, _BINARY16), _REPEATED_TRIALS):
             _check_repeatable(box, inputs, box(inputs))
@@ -334,6 +340,8 @@ def _matching_orders(
 def _candidates(model: Model) -> Iterator[str]:
     """Without the widths, too small or too large, that are only another order by another name."""
     yield from ("runs", "sequential", "pairwise", "exact")
+    if model.factor_width:
+        yield "runs:fma"
     n = model.n
     for width in (1 << power for power in range((n - 1).bit_length() + 1)):
         if 1 < width <= n:

@@ -8,7 +8,8 @@ from typing import Any
 from exactgrad.io.files import Output
 from exactgrad.io.text import table
 from exactgrad.reveal.blackbox import BlackBox
-from exactgrad.reveal.inference import TRIALS, Confirmed, Unconfirmed
+from exactgrad.reveal.blocks import Blocks
+from exactgrad.reveal.inference import TRIALS, Confirmed, Finding, Unconfirmed
 from exactgrad.reveal.model import (
     DOUBLE,
     EXACT,
@@ -18,6 +19,7 @@ from exactgrad.reveal.model import (
     term_counts,
     width_name,
 )
+from exactgrad.softfloat.formats import NARROW_FORMATS
 
 _FUSED, _WIDENED, _STARTS_LANE = "fused", "not rounded", "starts a fused chain"
 
@@ -25,19 +27,66 @@ MAX_LINES, _RUNS_ON_A_LINE = 120, 4
 _TO_ASCII = str.maketrans({"├": "|", "└": "`", "│": "|", "─": "-", "…": "..."})
 
 
-def report_lines(found: Confirmed, ascii_only: bool) -> list[str]:
+_CONFIRMED = f"this model gives the same bits on all {TRIALS} random inputs"
+
+
+def report_lines(found: Confirmed | Blocks, ascii_only: bool) -> list[str]:
+    if isinstance(found, Blocks):
+        return table(_blocks_summary(found).items())
     facts = summary(found.model)
-    facts["confirmed"] = f"this model gives the same bits on all {TRIALS} random inputs"
+    facts["confirmed"] = _CONFIRMED
     facts["our order"] = _orders(found)
     return [*draw(found.model, ascii_only), "", *table(facts.items())]
 
 
-def report_json(target: str, box: BlackBox, found: Confirmed | Unconfirmed) -> dict[str, Any]:
+def report_json(target: str, box: BlackBox, found: Finding) -> dict[str, Any]:
     report = {"function": target, "kind": box.kind, "terms": box.n, "calls": box.calls}
     if isinstance(found, Unconfirmed):
         return {"status": "unconfirmed", **report, "reason": found.reason}
-    report |= {"trials": TRIALS, "orders": found.orders, **as_data(found.model)}
+    data = _blocks_data(found) if isinstance(found, Blocks) else as_data(found.model)
+    report |= {"trials": TRIALS, "orders": found.orders, **data}
     return {"status": "confirmed", **report}
+
+
+def _blocks_data(found: Blocks) -> dict[str, Any]:
+    core = found.core
+    named = (name for name, fmt in NARROW_FORMATS.items() if fmt is core.operands)
+    return {
+        "factors": next(named, width_name(core.operands.precision)),
+        "result": width_name(found.result_bits),
+        "block_length": core.length if found.fills_block else None,
+        "widened": core.is_widened,
+        "kept_bits": core.fraction_bits,
+        "term_roundings": found.term_roundings,
+        "sum_roundings": [{"bits": bits, "rounding": mode} for bits, mode in found.sum_roundings],
+        "chips": [*dict.fromkeys(match.chip for match in found.chips)],
+    }
+
+
+def _blocks_summary(found: Blocks) -> dict[str, str]:
+    data, core = _blocks_data(found), found.core
+    blocks = f"{core.length} products and the total so far, in one step"
+    if core.is_widened:
+        blocks = "of 32 products, first 0, 1, 4, 5, 8 and so on, then the rest; the total last"
+    elif not found.fills_block:
+        blocks = f"all {core.length} products in one step; a larger -n finds the length"
+    sums = " or ".join(f"{mode} to {bits} significant bits" for bits, mode in found.sum_roundings)
+    if len(found.sum_roundings) > 2:
+        sums = "not determined by these inputs"
+    orders = ", ".join(found.orders)
+    if orders and found.result_bits < found.sum_roundings[0][0]:
+        orders += f", once the result is rounded to {data['result']}"
+    return {
+        "blocks": blocks,
+        "factors": data["factors"],
+        "kept bits": f"{core.fraction_bits} below a block's largest exponent",
+        "each term": " or ".join(found.term_roundings).replace("_", " "),
+        "each sum": sums.replace("_", " "),
+        "result": data["result"],
+        "confirmed": _CONFIRMED,
+        "chips": ", ".join(data["chips"]) or "none gives these bits",
+        "our order": orders or "none gives these bits",
+    }
 
 
 def summary(model: Model) -> dict[str, str]:

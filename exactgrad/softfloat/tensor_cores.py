@@ -3,9 +3,9 @@
 The measurements that this rule reproduces are Faizan A. Khattak's and Mantas Mikaitis's.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from exactgrad.errors import ArgumentError, ArgumentTypeError
 from exactgrad.softfloat.arithmetic import add, mul
@@ -25,6 +25,7 @@ from exactgrad.softfloat.formats import (
 from exactgrad.softfloat.rounding import loses_bits, round_to_format
 
 RESULTS = ("binary32", "binary16")
+Pairs: TypeAlias = Sequence[tuple[int, int]]
 
 
 class Chip(NamedTuple):
@@ -86,13 +87,36 @@ def mma(
     return accumulate(a, b, _held(c, core.result, "the result's format"), core)
 
 
-def accumulate(a: Sequence[int], b: Sequence[int], c: int, core: Core) -> int:
+def _add_block(pairs: Pairs, c: int, core: Core) -> int:
+    non_finite = [mul(x, y) for x, y in pairs if max(x & MAGNITUDE, y & MAGNITUDE) >= INFINITY]
+    if non_finite or c & MAGNITUDE >= INFINITY:
+        return reduce(add, [*non_finite, c], 0)
+    terms, unit = block_terms(pairs, c, core)
+    total = sum(term.in_units(unit) for term in terms)
+    if core.result is BINARY16:
+        return _to_nearest_binary16(total < 0, abs(total), unit)
+    cut = max(abs(total).bit_length() - core.result_bits, BINARY32.min_quantum - unit, 0)
+    return round_to_format(total < 0, abs(total) >> cut, unit + cut, None)
+
+
+def accumulate(
+    a: Sequence[int],
+    b: Sequence[int],
+    c: int,
+    core: Core,
+    add_block: Callable[[Pairs, int, Core], int] = _add_block,
+) -> int:
+    def chain(pairs: Pairs, c: int) -> int:
+        for first in range(0, len(pairs), core.length):
+            c = add_block(pairs[first : first + core.length], c, core)
+        return c
+
     pairs = list(zip(a, b, strict=True))
     if not core.is_widened:
-        return _chain(pairs, c, core)
+        return chain(pairs, c)
     for first in range(0, len(pairs), size := len(WIDENED_ORDER)):
         group = pairs[first : first + size] + [(0, 0)] * size
-        total = _chain([group[index] for index in WIDENED_ORDER], 0, core)
+        total = chain([group[index] for index in WIDENED_ORDER], 0)
         # binary32 has over twice binary16's bits, so rounding to it first does no harm.
         c = add(c, total)
         if core.result is BINARY16 and c & MAGNITUDE < INFINITY:
@@ -100,35 +124,7 @@ def accumulate(a: Sequence[int], b: Sequence[int], c: int, core: Core) -> int:
     return c
 
 
-def _chain(pairs: Sequence[tuple[int, int]], c: int, core: Core) -> int:
-    for first in range(0, len(pairs), core.length):
-        c = add_block(pairs[first : first + core.length], c, core)
-    return c
-
-
-def add_block(pairs: Sequence[tuple[int, int]], c: int, core: Core) -> int:
-    non_finite = [mul(x, y) for x, y in pairs if max(x & MAGNITUDE, y & MAGNITUDE) >= INFINITY]
-    if non_finite or c & MAGNITUDE >= INFINITY:
-        return reduce(add, [*non_finite, c], 0)
-    terms, unit = aligned(pairs, c, core)
-    total = sum(terms)
-    if core.result is BINARY16:
-        return _to_nearest_binary16(total < 0, abs(total), unit)
-    cut = max(abs(total).bit_length() - core.result_bits, BINARY32.min_quantum - unit, 0)
-    return round_to_format(total < 0, abs(total) >> cut, unit + cut, None)
-
-
-def aligned(pairs: Sequence[tuple[int, int]], c: int, core: Core) -> tuple[list[int], int]:
-    """Each product and then c, cut toward zero to whole units; and the unit's exponent."""
-    terms = [_product(_term(x, core.operands), _term(y, core.operands)) for x, y in pairs]
-    terms.append(_term(c, core.result))
-    exponents = [term.exponent for term in terms if term.significand]
-    floor = [] if core.floor is None else [core.floor]
-    unit = max(exponents + floor, default=0) - core.fraction_bits
-    return [term.in_units(unit) for term in terms], unit
-
-
-class _Term(NamedTuple):
+class Term(NamedTuple):
     """±significand · 2**quantum. `exponent` aligns it, and need not be its leading bit's."""
 
     negative: bool
@@ -141,16 +137,25 @@ class _Term(NamedTuple):
         return -whole if self.negative else whole
 
 
-def _term(bits: int, fmt: Format) -> _Term:
+def block_terms(pairs: Pairs, c: int, core: Core) -> tuple[list[Term], int]:
+    """Each product and then c, all finite; and the exponent of the unit to which they are cut."""
+    terms = [_product(_term(x, core.operands), _term(y, core.operands)) for x, y in pairs]
+    terms.append(_term(c, core.result))
+    exponents = [term.exponent for term in terms if term.significand]
+    floor = [] if core.floor is None else [core.floor]
+    return terms, max(exponents + floor, default=0) - core.fraction_bits
+
+
+def _term(bits: int, fmt: Format) -> Term:
     negative, significand, quantum = unpack(bits)
     exponent = max(quantum + BINARY32.fraction_bits, fmt.min_quantum + fmt.fraction_bits)
-    return _Term(negative, significand, quantum, exponent)
+    return Term(negative, significand, quantum, exponent)
 
 
-def _product(x: _Term, y: _Term) -> _Term:
+def _product(x: Term, y: Term) -> Term:
     """Exact, and not normalised: 1.5 · 1.5 has the exponent 0."""
     significand, quantum = x.significand * y.significand, x.quantum + y.quantum
-    return _Term(x.negative != y.negative, significand, quantum, x.exponent + y.exponent)
+    return Term(x.negative != y.negative, significand, quantum, x.exponent + y.exponent)
 
 
 def _to_nearest_binary16(negative: bool, significand: int, exponent: int) -> int:

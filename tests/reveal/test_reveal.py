@@ -205,3 +205,7 @@ def test_any_tree_is_recovered(n):
     lines = report.draw(found.model)
     assert lines[-1].startswith("… and more") == (n == 250)
     assert len(lines) <= report.MAX_LINES
+
+
+def test_fused_runs_are_named():
+    assert revealed("exactgrad.matmul", 9, "runs:fma").orders == ["runs:fma", "lanes:1:fma"]
