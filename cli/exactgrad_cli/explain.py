@@ -43,9 +43,10 @@ def explain(
       exactgrad explain relu -1 0 2.5
       exactgrad explain matvec "[[1,2],[3,4]]" -1,0.5 g=1,0
       exactgrad explain cross_entropy 2,1,0.1 ids=2 --steps
+      exactgrad explain mma chip=a100
       exactgrad explain --serve
     """
-    from exactgrad.teach.lessons import LESSONS, lesson_named
+    from exactgrad.teach.lessons import LESSONS, lesson_named, tensor_cores
     from exactgrad.teach.lessons.arguments import with_arguments
     from exactgrad.teach.lessons.views import contents_lines
 
@@ -58,6 +59,11 @@ def explain(
         raise click.UsageError("choose --serve or --html")
     if steps and not (words or serve):
         raise click.UsageError("--steps needs an operation, as in: exactgrad explain add --steps")
+    if words and tensor_cores.is_named(words[0]):
+        if serve:
+            raise click.UsageError("mma has no page to play with; --html writes its lesson")
+        _explain_block(words[1:], html_path)
+        return
     lessons = list(LESSONS.values())
     if words:
         lessons = [with_arguments(lesson_named(words[0]), words[1:])]
@@ -108,6 +114,21 @@ def _explain_lesson(lesson: Lesson, steps: bool, is_shown: bool) -> dict[str, ob
         _print_lines(["", "Each rounding", *str(made).splitlines()])
         report |= {"steps": [rounding.as_json() for rounding in made], "steps_cut": made.is_cut}
     return report
+
+
+def _explain_block(words: tuple[str, ...], html_path: str | None) -> None:
+    from exactgrad.io.files import write_atomically
+    from exactgrad.io.html import PAGE
+    from exactgrad.teach.lessons.tensor_cores import block_lesson
+
+    lesson = block_lesson(words)
+    if html_path is None:
+        _print_lines(lesson.lines())
+    else:
+        PAGE.check_destination(html_path)
+        write_atomically(html_path, lesson.page().encode())
+        report_line(f"Wrote {html_path}")
+    print_json(lesson.as_json() | ({"html": html_path} if html_path else {}))
 
 
 def _print_lines(lines: Iterable[str]) -> None:

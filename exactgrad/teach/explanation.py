@@ -4,7 +4,7 @@ from html import escape
 from typing import Any
 
 from exactgrad.errors import ArgumentTypeError
-from exactgrad.teach.lessons import Lesson, lesson_html, lesson_named
+from exactgrad.teach.lessons import Lesson, lesson_html, lesson_named, tensor_cores
 from exactgrad.teach.lessons.arguments import with_arguments
 from exactgrad.teach.lessons.example import worked_example
 from exactgrad.teach.lessons.views import lesson_lines
@@ -33,11 +33,13 @@ class Explanation:
         )
 
 
-def explain(op: str, /, *values: Any, **named: Any) -> Explanation:
+def explain(op: str, /, *values: Any, **named: Any) -> Explanation | tensor_cores.BlockLesson:
     """The lesson of the operation `op`. Values replace the example's, as in `exactgrad explain`."""
     if not isinstance(op, str):
         raise ArgumentTypeError(f"a lesson has a name such as 'softmax', not {op!r:.40}")
     words = [*map(_spelled, values), *(f"{name}={_spelled(x)}" for name, x in named.items())]
+    if tensor_cores.is_named(op):
+        return tensor_cores.block_lesson(words)
     return Explanation(with_arguments(lesson_named(op), words))
 
 

@@ -59,6 +59,20 @@ def test_steps_cover_both_passes():
     assert "3CA3D70B" in json.dumps(steps[0])
 
 
+def test_the_lesson_on_tensor_cores_shows_the_cuts():
+    words = "1,-1,-1.75", "1,1,0x1p-23", "c=0", "chip=V100"
+    text = exactgrad("explain", "mma", *words).stdout
+    assert f"  p2      −0.{'0' * 22}1|11\n  c       +0.{'0' * 23}|\n" in text
+    assert re.search(
+        r"v100 +B4000000 .*\n +a100, a2, ada, l40s +B4400000 .*\n +h100.* B4600000", text
+    )
+    assert report(" ".join(["mma", *words]))["units"] == [2**23, -(2**23), -1, 0]
+    assert repr(eg.teach.explain("tensor cores", *words[:2], c=0, chip="v100")) == text.rstrip()
+    assert CliRunner(charset="cp1252").invoke(main, ["explain", "mma"]).stdout.isascii()
+    exactgrad("explain", "mma", "--html", "p.html")
+    assert "Aligned and cut" in Path("p.html").read_text(encoding="utf-8")
+
+
 def test_the_page_has_the_users_numbers():
     assert exactgrad("explain", "relu", "-12.625", "--html", "p.html").stdout == "Wrote p.html\n"
     assert "<td>-12.625</td>" in Path("p.html").read_text(encoding="utf-8")
@@ -77,6 +91,9 @@ def test_a_terminal_without_the_signs_gets_words():
     [
         ("sofmax", "did you mean softmax?"),
         ("zzz", "lists them"),
+        ("mma 1,2", "a has 2 numbers, b 4"),
+        ("mma 1e9 1", "only finite numbers"),
+        ("mma chip=v100 format=bf16", "v100 with binary16"),
         ("--steps", "needs an operation"),
         ("relu --step", "--step"),
         ("relu 1,x", "'x' is not a decimal"),

@@ -19,13 +19,15 @@ _WHOLE = r"[+-]?[0-9]{1,18}"
 
 def with_arguments(lesson: Lesson, words: Sequence[str]) -> Lesson:
     """Unnamed values are the operands in order, then the example's settings. The rest is kept."""
-    texts = _by_name(lesson, list(_joined(words)))
+    known = [*inspect.signature(lesson.operation).parameters, "g"]
+    order = [*lesson.operands, *lesson.settings]
+    texts = texts_by_name(lesson.name, known, order, words, len(lesson.operands) == 1)
     operands, settings, g = dict(lesson.operands), dict(lesson.settings), lesson.g
     for name, text in texts.items():
         if name == "g":
-            g = _nested(name, text, _number)
+            g = numbers_in(name, text)
         elif name in operands:
-            operands[name] = _nested(name, text, _number)
+            operands[name] = numbers_in(name, text)
         elif name == "approximate":  # whose `none` is a word, not None
             settings[name] = text.strip().lower()
         else:
@@ -53,18 +55,17 @@ def _joined(words: Sequence[str]) -> Iterator[str]:
         yield text
 
 
-def _by_name(lesson: Lesson, words: list[str]) -> dict[str, str]:
+def texts_by_name(
+    lesson: str, known: list[str], order: list[str], words: Sequence[str], is_unary: bool = False
+) -> dict[str, str]:
+    """Unnamed values take the names of `order` that are left."""
+    words = list(_joined(words))
     named = [(name.strip(), text) for name, eq, text in (w.partition("=") for w in words) if eq]
     unnamed = [word for word in words if "=" not in word]
-    if (
-        len(lesson.operands) == 1
-        and len(unnamed) > 1
-        and not re.search(r"[\[, ]", "".join(unnamed))
-    ):
+    if is_unary and len(unnamed) > 1 and not re.search(r"[\[, ]", "".join(unnamed)):
         unnamed = [",".join(unnamed)]  # the elements of the only operand
-    free = [n for n in (*lesson.operands, *lesson.settings) if n not in dict(named)]
-    known = [*inspect.signature(lesson.operation).parameters, "g"]
-    takes = f"{lesson.name} takes {', '.join(known)}"
+    free = [n for n in order if n not in dict(named)]
+    takes = f"{lesson} takes {', '.join(known)}"
     if len(unnamed) > len(free):
         raise ArgumentError(f"too many values: {takes}; write a vector as 1,2,3")
     texts = dict(zip(free, unnamed, strict=False))
@@ -75,6 +76,10 @@ def _by_name(lesson: Lesson, words: list[str]) -> dict[str, str]:
             raise ArgumentError(f"{name} is given twice")
         texts[name] = text
     return texts
+
+
+def numbers_in(name: str, text: str) -> Any:
+    return _nested(name, text, _number)
 
 
 def _nested(name: str, text: str, read: Any, is_key: bool = False) -> Any:

@@ -42,6 +42,7 @@ def contents_lines(lessons: Sequence[Lesson]) -> Iterator[str]:
     rows = zip(lessons, table((lesson.name, lesson.title) for lesson in lessons), strict=True)
     for group, members in groupby(rows, lambda row: row[0].group):
         yield from (group, *(f"  {line}" for _, line in members), "")
+    yield "How a GPU's tensor cores add: exactgrad explain mma"
     yield f"Start with: exactgrad explain {lessons[0].name}"
 
 
