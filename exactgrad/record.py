@@ -33,6 +33,7 @@ from exactgrad.models import LanguageModel
 from exactgrad.models.chat import chat_prompt
 from exactgrad.models.sampling import default_temperature
 from exactgrad.provenance import Witness
+from exactgrad.recipes.accuracy import Errors, errors_of
 from exactgrad.recipes.base import ModelRecipe, Step
 from exactgrad.recipes.datasets import Example, check_range, example_of, parse_ids, spell, spell_ids
 from exactgrad.recipes.pretrained import (
@@ -193,6 +194,10 @@ class PinnedRun:
             lambda net: score(settings, net, examples, on_window),
             data,
         )
+
+    def errors(self, job: ScoreJob, on_window: Callable[[int], None]) -> Errors:
+        with use_backend(self._backend), use_order(self._order):
+            return errors_of(job.settings, self._model.load(), job.examples, on_window)
 
     def generate(
         self, settings: GenerateSettings, lead: Sequence[int], on_token: Callable[[int], None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import isfinite
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,6 +20,7 @@ from exactgrad_cli.progress import bar
 
 if TYPE_CHECKING:
     from exactgrad.goldens.golden import Entry
+    from exactgrad.recipes.accuracy import Errors
 
 
 @click.command()
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 @click.option("--file", "path", metavar="FILE", help="Score a file of text or JSON Lines.")
 @click.option("--ids", metavar="1,2,3", help="Score these token ids.")
 @click.option("--grads", is_flag=True, help="Also give each parameter's gradient digest.")
+@click.option("--errors", is_flag=True, help="Also give the errors against a run in binary64.")
 @click.option(
     "--format",
     "form",
@@ -48,6 +51,7 @@ def score(
     path: str | None,
     ids: str | None,
     grads: bool,
+    errors: bool,
     form: str | None,
     context: int | None,
     stride: int | None,
@@ -74,6 +78,10 @@ def score(
     )
     job = ScoreJob(model, examples, context, stride, grads=grads, is_file=path is not None)
     tokens, targets, windows = job.tokens, job.targets, job.windows
+    if errors and job.settings.bridged:
+        raise click.UsageError(
+            "--errors needs a model that exactgrad runs itself: transformers keeps parts in float32"
+        )
     note_bridge(model.refusal)
     with bar(windows, wanted=windows > 1) as draw:
         golden = run.score(job, lambda done: draw("scoring", done, ""))
@@ -84,6 +92,9 @@ def score(
         report_line(
             f"wrote {golden_path}" + ("" if job.is_spelled else f"; verify needs --data {path}")
         )
+    if errors:
+        with bar(windows, wanted=windows > 1) as draw:
+            results |= _report_errors(run.errors(job, lambda done: draw("in binary64", done, "")))
     sizes = {"sequences": len(examples), "windows": windows, "tokens": tokens}
     ran = {"backend": backend, "bridged": job.settings.bridged}
     print_json({**ran, **sizes, "targets": targets, **results, "golden": golden_path})
@@ -105,3 +116,11 @@ def _report(entry: Entry) -> dict[str, Any]:
         report |= {"gradients_digest": together, "gradients": gradients}
     report_line(f"digest {entry.digest}")
     return report | {"digest": entry.digest}
+
+
+def _report_errors(errors: Errors) -> dict[str, Any]:
+    report_line(f"binary64 loss {errors.binary64_loss:.10f}")
+    report_line(f"loss error {errors.loss_error:.2e}")
+    if errors.gradient_error is not None:
+        report_line(f"gradient error {errors.gradient_error:.2e}, relative")
+    return {key: x if x is None or isfinite(x) else None for key, x in errors._asdict().items()}

@@ -41,6 +41,16 @@ def verify(*args):
     return exactgrad("verify", "run.json", "--model=bpe", *args)
 
 
+def test_errors_against_binary64_show_the_order():
+    words = "score", "bytes.safetensors", "--text=hello you", "--context=6", "--errors"
+    plain, narrow = (report(*words, "--grads", f"--order={x}") for x in ("runs", "mma:a100:bf16"))
+    assert plain["binary64_loss"] == narrow["binary64_loss"] == report(*words)["binary64_loss"]
+    assert plain["loss_error"] == abs(eg.tensor(plain["loss"]).item() - plain["binary64_loss"])
+    assert 0 < plain["loss_error"] < 1e-5
+    assert 1e-8 < plain["gradient_error"] < 1e-5
+    assert 1e-4 < narrow["gradient_error"] < 1e-1
+
+
 def test_score_gives_the_bits_of_the_models_own_loss():
     model = tiny_model()
     loss = model.loss(list(b"hello"))
