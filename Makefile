@@ -26,7 +26,7 @@ help:
 	@echo "make check-page       step through the page of lessons in headless Chromium"
 	@echo "make check-package    install the wheel and the git URL, and verify outside the checkout"
 	@echo "make platforms        write the goldens on other CPUs and versions; PLATFORMS='s390x wasm' chooses"
-	@echo "make gpu              all that needs a real GPU: goldens, tests, sweeps, and cuBLAS as a peer"
+	@echo "make gpu              all that needs a real GPU: goldens, tests, sweeps, cuBLAS as a peer, and its tensor cores"
 	@echo "make clean            remove what the targets above wrote"
 
 demo: $(DEMO_ENV)/installed
@@ -74,12 +74,14 @@ platforms: $(TEST_ENV)/installed
 	$(TEST_ENV)/bin/python .ci/platforms/run.py $(PLATFORMS)
 
 # The sweeps come last because they take longest; run it again, and they go on where they stopped.
-gpu: $(GPU_ENV)/installed
+gpu: $(GPU_ENV)/installed $(MODELS_ENV)/peers
 	$(GPU_ENV)/bin/python -m pip install --quiet --disable-pip-version-check 'cupy-cuda12x[ctk]'
 	@mkdir -p build/gpu
 	$(GPU_ENV)/bin/exactgrad verify --backend cuda
 	$(GPU_ENV)/bin/python -m pytest --cuda=gpu -m cuda tests/backends tests/ops
 	$(GPU_ENV)/bin/exactgrad bench matmul --backend cuda
+	$(MODELS_ENV)/bin/python tests/cuda/compare_tensor_cores.py
+	$(GPU_ENV)/bin/exactgrad prove --backend cuda matmul:mma matmul:fma dot:fma --out build/gpu/orders.json
 	$(GPU_ENV)/bin/exactgrad prove --backend cuda --exhaustive --out build/gpu/certificate.json
 
 clean:

@@ -1,6 +1,8 @@
 """`mma:CHIP` takes each product's format from its dtype. `runs:fma` reaches the products too."""
 
+import runpy
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,8 +11,13 @@ from torch.nn import functional
 import exactgrad as eg
 from exactgrad import softfloat as sf
 from exactgrad.backends.backend import observe_calls
+from exactgrad.recipes.accuracy import errors_of
+from exactgrad.recipes.datasets import example_of
+from exactgrad.recipes.pretrained import ScoreSettings
 from exactgrad.torch import exact
+from support.tiny_models import tiny_model
 from support.torch_cases import bits, normal
+from support.torch_llama import llama_loss
 
 X, W = normal(3, 40), normal(40, 2)
 WORK = {
@@ -79,6 +86,37 @@ def test_a_factorisation_is_no_matrix_product():
         right = torch.linalg.cholesky(a)
         with eg.use_order("mma:h100:bfloat16"):
             assert torch.equal(torch.linalg.cholesky(a), right)
+
+
+def test_the_comparison_with_a_gpu_tells_emulated_chips_apart():
+    compare = runpy.run_path(str(Path(__file__).parents[1] / "cuda" / "compare_tensor_cores.py"))
+
+    def h100(a, b):
+        with exact(), eg.use_order("mma:h100:tf32" if a.dtype is torch.float32 else "mma:h100"):
+            return a @ b
+
+    _, *rows = compare["report"](h100, compare["DTYPES"], [(16, 64, 16)])
+    assert [row[2] for row in rows] == ["h100, h200, b200"] * 3
+    _, row = compare["report"](lambda a, b: h100(a, b) + 1, ["bfloat16"], [(2, 8, 2)])
+    assert row[2].startswith("none; ")
+
+
+def test_scores_errors_are_those_against_pytorchs_binary64():
+    model, ids = tiny_model(tie_word_embeddings=True), [3, 1, 4, 1, 5]
+    with eg.use_backend("numpy"), eg.use_order("mma:h100:bfloat16"):
+        found = errors_of(ScoreSettings(8, 4, grads=True), model, [example_of(ids)])
+        model.zero_grad()
+        model.loss(ids).backward()
+    named = dict(model.named_parameters())
+    wide = {name: torch.tensor(x.numpy()).double().requires_grad_() for name, x in named.items()}
+    loss = llama_loss(wide, torch.tensor(ids), model.config)
+    loss.backward()
+    true = torch.cat([x.grad.flatten() for x in wide.values()])
+    ours = torch.cat([torch.tensor(x.grad.numpy()).flatten() for x in named.values()])
+    assert found.binary64_loss == pytest.approx(loss.item(), rel=1e-9)
+    assert found.gradient_error == pytest.approx(
+        float((ours - true).norm() / true.norm()), rel=1e-4
+    )
 
 
 def test_products_are_fused_under_runs_fma():
