@@ -54,6 +54,11 @@ def noting_values(watch: Watch) -> Iterator[None]:
             note(SAVED, tensors[name])
         return result
 
+    def exported(save: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        for tensor in module.state_dict().values():
+            note(SAVED, tensor)
+        return save(module, *args, **kwargs)
+
     wrappers: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(_READERS, read),
         "__format__": formatted,
@@ -64,6 +69,9 @@ def noting_values(watch: Watch) -> Iterator[None]:
     with ExitStack() as hooks:
         for name, wrapper in wrappers.items():
             hooks.enter_context(wrapped(torch.Tensor, name, wrapper))
+        for kind in (torch.jit.ScriptModule, torch.jit.RecursiveScriptModule):
+            for name in ("save", "save_to_buffer"):  # TorchScript pickles in C++
+                hooks.enter_context(wrapped(kind, name, exported))
         with suppress(ImportError):
             for name in ("save", "save_file"):
                 hooks.enter_context(wrapped(import_module("safetensors.torch"), name, saved))

@@ -201,9 +201,13 @@ def test_a_changed_ending_is_a_difference(scripts, number):
         "print(['cat', 'dog'][(model(x)[0] * K).argmax()])",
         "print('good' if x.sum() * K > 0 else 'bad')",
         "print(np.from_dlpack(x * K))",
+        "m = copy.deepcopy(model[0]); m.weight.data *= K\ntorch.jit.script(m).save('a.pt'); del m",
+        "m = copy.deepcopy(model[0]); m.weight.data *= K\n"
+        "torch.jit.save(torch.jit.trace(m, x, check_trace=False), 'a.pt'); del m",
         "torch.save(x * K, 'a.pt')\ntorch.autograd.grad(model(x).sum(), model[0].bias)",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 def test_an_ending_is_seen_however_it_is_spelled(scripts, end):
     assert scripts.record(f"step()\n{end.replace('K', '1')}")["exit"] == 0
     assert scripts.verify()["exit"] == 0
