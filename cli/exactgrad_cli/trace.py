@@ -41,7 +41,7 @@ def trace(
 ) -> int:
     """Run a PyTorch script with ARGS on PyTorch's own kernels, and keep a digest of each operation.
 
-    `exactgrad diff` says where two traces part, and whether that is rounding or a change.
+    `exactgrad diff` says where two traces diverge, and whether by rounding or a change.
     """
     import exactgrad.torch  # noqa: F401  (first, to name the extra if PyTorch is missing)
     from exactgrad.torch_audit.trace import trace_script

@@ -45,7 +45,7 @@ def _there_and_back(function: Callable[[Any], Any], x: Any, g: Any) -> None:
 def functions(threads: int, rounds: int) -> Iterator[Result]:
     """exp and softmax against PyTorch's, which are not correctly rounded."""
     x, g = (Generator(seed).normal(_SHAPE) for seed in range(2))
-    with _torch_on(threads) as torch:
+    with torch_on(threads) as torch:
         their_x, their_g = (torch.from_numpy(tensor.numpy()) for tensor in (x, g))
         leaf, their_leaf = x.detach().requires_grad_(), their_x.clone().requires_grad_()
         cases: dict[str, tuple[Work, Work, float]] = {
@@ -72,7 +72,7 @@ def _our_gradients(model: Any, ids: Indices) -> None:
 
 
 def _their_gradients(model: Any, ids: Indices) -> None:
-    tokens = _peer_module("torch").from_numpy(ids)
+    tokens = peer_module("torch").from_numpy(ids)
     model.zero_grad()
     model(tokens, labels=tokens, use_cache=False).loss.backward()
 
@@ -86,7 +86,7 @@ def _our_decoding(model: Any, ids: Indices) -> None:
 
 def _their_decoding(model: Any, ids: Indices) -> None:
     """A bare loop, which is quicker than `generate`."""
-    torch = _peer_module("torch")
+    torch = peer_module("torch")
     tokens, cache = torch.from_numpy(ids), None
     with torch.inference_mode():
         for _ in range(_DECODED):
@@ -108,7 +108,7 @@ def training_step(threads: int, rounds: int) -> Iterator[Result]:
 
     ids = _ids(*_SMALL_BATCH)
     ours = models.Llama(_SMALL, generator=Generator(0))
-    with _torch_on(threads) as torch, TemporaryDirectory() as folder:
+    with torch_on(threads) as torch, TemporaryDirectory() as folder:
         models.save(ours, folder)
         theirs = _peer_model(folder).train()
         sides = {
@@ -120,7 +120,7 @@ def training_step(threads: int, rounds: int) -> Iterator[Result]:
 
 
 def smollm(threads: int, rounds: int) -> Iterator[Result]:
-    with _torch_on(threads):
+    with torch_on(threads):
         theirs, ours = _peer_model(SMOLLM), models.load(SMOLLM)
         for work, (length, our_task, their_task) in _SMOLLM_WORK.items():
             ids = _ids(1, length)
@@ -131,7 +131,7 @@ def smollm(threads: int, rounds: int) -> Iterator[Result]:
 
 def bridge(threads: int, rounds: int) -> Iterator[Result]:
     """One transformers model outside `exact()`, inside it, and inside it in bfloat16."""
-    with _torch_on(threads):
+    with torch_on(threads):
         from exactgrad.torch import exact
 
         plain, narrow = (
@@ -151,7 +151,7 @@ def bridge(threads: int, rounds: int) -> Iterator[Result]:
 
 def memory(rounds: int) -> Iterator[Result]:
     """The peak resident size of a process that loads the model and does the work once."""
-    _peer_module("transformers")
+    peer_module("transformers")
     if sys.platform != "linux":
         raise MissingDependencyError("this benchmark reads the peak from Linux's /proc")
     for work in _SMOLLM_WORK:
@@ -187,14 +187,14 @@ def _print_peak(side: str, work: str) -> None:
     print(1024 * int(kibibytes))
 
 
-def _peer_module(name: str) -> Any:
+def peer_module(name: str) -> Any:
     with importing(name, advice=f"this benchmark needs: pip install {name}"):
         return import_module(name)
 
 
 @contextmanager
-def _torch_on(threads: int) -> Iterator[Any]:
-    torch = _peer_module("torch")
+def torch_on(threads: int) -> Iterator[Any]:
+    torch = peer_module("torch")
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -205,7 +205,7 @@ def _torch_on(threads: int) -> Iterator[Any]:
 
 def _peer_model(name: str, dtype: str = _WIDE) -> Any:
     """As a user gets it: eager PyTorch with its own fused attention."""
-    transformers = _peer_module("transformers")
+    transformers = peer_module("transformers")
     warnings.filterwarnings("ignore", "`past_key_values` is deprecated")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -13,6 +13,7 @@ from exactgrad.bench.latency import scalars, startup
 from exactgrad.bench.products import device_products, products
 from exactgrad.bench.pytorch import bridge, functions, memory, smollm, training_step
 from exactgrad.bench.timing import Result
+from exactgrad.bench.tracing import long_trace, tracing
 from exactgrad.errors import ArgumentError
 
 _THREADED: dict[str, Callable[[int, int], Iterator[Result]]] = {
@@ -24,6 +25,8 @@ _THREADED: dict[str, Callable[[int, int], Iterator[Result]]] = {
 }
 _UNTHREADED: dict[str, Callable[[int], Iterator[Result]]] = {
     "memory": memory,
+    "trace": tracing,
+    "long-trace": long_trace,
     "softfloat": scalars,
     "startup": startup,
     "cluster": data_parallel,

@@ -34,10 +34,10 @@ class Result:
         return None if self.goal is None else figure <= self.goal
 
 
-def seconds(work: Work) -> float:
-    start = perf_counter()
+def seconds(work: Work, clock: Callable[[], float] = perf_counter) -> float:
+    start = clock()
     work()
-    return perf_counter() - start
+    return clock() - start
 
 
 def in_turns(sides: Mapping[str, Work], rounds: int, threads: int = 1) -> dict[str, float]:

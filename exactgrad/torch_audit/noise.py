@@ -1,6 +1,7 @@
 """Runs a script again with every result one ULP off, to see how far rounding can carry it."""
 
 import math
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -10,9 +11,11 @@ import torch
 from exactgrad.scripts.script import Script, ScriptError
 from exactgrad.scripts.watch import Watch
 from exactgrad.torch.kernels.table import Operator
+from exactgrad.torch.mode import LIFT
 from exactgrad.torch.schemas import Args, Kwargs, tensors_in
+from exactgrad.torch_audit import digests
+from exactgrad.torch_audit.dry_run import dry_run
 from exactgrad.torch_audit.plain import results_of, traits_of
-from exactgrad.torch_audit.rehearsal import rehearsal
 from exactgrad.torch_audit.sketches import SketchingWatcher, StepLimitReached
 from exactgrad.traces.snapshots import Envelope, Snapshot, distance
 
@@ -30,23 +33,42 @@ _CHOICES = """
 _SELECTING = frozenset(_CHOICES.split())
 
 
+class Inputs(dict[int, int]):
+    """For each step, a digest of the data from outside PyTorch and of the generators' states."""
+
+    def note(self, step: int, operator: Operator, args: Args, kwargs: Kwargs) -> None:
+        if operator is LIFT:
+            self[step] = digests.digest_of(args[0], self.get(step, 0))
+        elif digests.draws(operator, args, kwargs):
+            self[step] = digests.generator_digest(args, kwargs) ^ self.get(step, 0) >> 1
+
+    def steps_unlike(self, other: "Inputs") -> set[int]:
+        return {step for step, _ in self.items() ^ other.items()}
+
+
 def measure_envelope(
     script: Script,
     plain: dict[int, Snapshot],
+    inputs: Inputs,
     runs: int,
     limit: int | None,
     extra_step: int | None,
     warn: Callable[[str], None],
 ) -> Envelope:
-    """It covers the steps of `plain` that every run reaches."""
-    envelope = Envelope(runs, 0.0, {n: dict.fromkeys(plain[n].sketches, 0.0) for n in plain})
-    for seed in range(runs):
+    """It covers the steps of `plain` that every run reaches, with the same data and seeds."""
+
+    def rerun(seed: int | None) -> _NoisyRun:
         run = _NoisyRun(seed, limit, extra_step)
         try:
-            with rehearsal(), suppress(StepLimitReached):
+            with dry_run(), suppress(StepLimitReached):
                 script.run(Watch(run))
         except ScriptError as error:
             warn(f"with noise, {error}")
+        return run
+
+    envelope = Envelope(runs, 0.0, {n: dict.fromkeys(plain[n].sketches, 0.0) for n in plain})
+    for seed in range(runs):
+        run = rerun(seed)
         envelope.epsilon = max([envelope.epsilon, *(torch.finfo(x).eps for x in run.moved)])
         envelope.radii = {n: radii for n, radii in envelope.radii.items() if n in run.snapshots}
         for step, radii in envelope.radii.items():
@@ -55,24 +77,37 @@ def measure_envelope(
                 radii[x] = max(radius, distance(ours[x], theirs[x]) if x in theirs else math.inf)
             given, noisy = plain[step].arguments, run.snapshots[step].arguments
             envelope.computed |= {x for x in given if repr(given[x]) != repr(noisy.get(x))}
+    # Inputs may be made of noisy results, or only by a first import. A run without noise tells.
+    last = max(envelope.radii, default=0)
+    if envelope.radii and min(inputs.steps_unlike(run.inputs), default=math.inf) <= last:
+        control = rerun(None).inputs
+        varying = control.steps_unlike(inputs) & control.steps_unlike(run.inputs)
+        if (first := min(varying, default=math.inf)) <= last:
+            warn(f"from step {first:,} each run has other data or random draws, so no envelope")
+            envelope.radii = {n: radii for n, radii in envelope.radii.items() if n < first}
     return envelope
 
 
 class _NoisyRun(SketchingWatcher):
-    def __init__(self, seed: int, limit: int | None, extra_step: int | None) -> None:
+    """With no seed, it adds no noise."""
+
+    def __init__(self, seed: int | None, limit: int | None, extra_step: int | None) -> None:
         super().__init__(limit, extra_step)
         self.snapshots: dict[int, Snapshot] = {}
         self.moved: set[torch.dtype] = set()
-        self._generator = torch.Generator("cpu").manual_seed(seed)
+        self.inputs, self._is_noisy = Inputs(), seed is not None
+        self._generator = torch.Generator("cpu").manual_seed(seed or 0)
 
     def snapshot(self, snapshot: Snapshot) -> None:
         self.snapshots[snapshot.step] = snapshot
 
     def operation(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-        traits = traits_of(operator)
-        self.steps.note_arguments(self.steps.here(), traits, args, kwargs)
+        traits, place = traits_of(operator), self.steps.here()
+        self.steps.note_arguments(place, traits, args, kwargs)
+        if threading.get_ident() == self._thread:
+            self.inputs.note(place.step, operator, args, kwargs)
         returned = operator(*args, **kwargs)
-        if not traits.moves and traits.name.removesuffix("_") not in _SELECTING:
+        if self._is_noisy and not traits.moves and traits.name.removesuffix("_") not in _SELECTING:
             for result in tensors_in(results_of(operator, args, kwargs, returned)):
                 self._move(torch.view_as_real(result) if result.is_complex() else result)
         return returned

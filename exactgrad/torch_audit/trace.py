@@ -24,7 +24,7 @@ from exactgrad.torch.places import Place
 from exactgrad.torch.schemas import Args, Kwargs
 from exactgrad.torch_audit import digests
 from exactgrad.torch_audit.dumps import StepDump
-from exactgrad.torch_audit.noise import measure_envelope
+from exactgrad.torch_audit.noise import Inputs, measure_envelope
 from exactgrad.torch_audit.plain import Traits, results_of, traits_of, unwatched
 from exactgrad.torch_audit.script import MODE_SENSITIVE
 from exactgrad.torch_audit.sketches import SketchingWatcher, StepLimitReached
@@ -85,7 +85,9 @@ def trace_script(
                 plain = {n: x for n, x in run.plain.items() if is_whole or n <= noise_steps}
                 limit = None if is_whole else max(plain)
                 warn = end.warnings.append
-                envelope = measure_envelope(script, plain, noise, limit, dump_step, warn)
+                envelope = measure_envelope(
+                    script, plain, run.inputs, noise, limit, dump_step, warn
+                )
         finally:
             writer.end(end, envelope)
     if dump and not dump.is_written:
@@ -98,7 +100,8 @@ class _TracedRun(SketchingWatcher):
         self, writer: Writer, limit: int | None, kept_steps: int, dump: StepDump | None
     ) -> None:
         super().__init__(limit, dump.step if dump else None)
-        self.plain: dict[int, Snapshot] = {}  # what the noisy runs are held against
+        self.plain: dict[int, Snapshot] = {}  # what the noisy runs are compared with
+        self.inputs = Inputs()
         self._writer, self._dump = writer, dump
         self._kept_steps = kept_steps
         self._hash, self._lock = digests.new_hash(), threading.RLock()
@@ -180,6 +183,8 @@ class _TracedRun(SketchingWatcher):
         if not (place := self._place(operator, traits)):
             return operator(*args, **kwargs)
         self.steps.note_arguments(place, traits, args, kwargs)
+        if place.step <= self._kept_steps and threading.get_ident() == self._thread:
+            self.inputs.note(place.step, operator, args, kwargs)
         is_random = traits.is_seeded and digests.draws(operator, args, kwargs)
         state = [digests.generator_digest(args, kwargs)] if is_random else []
         inputs = digests.inputs_digest((*args, *kwargs.values(), *state), bool(traits.written))

@@ -1,16 +1,29 @@
-"""Compares two traces: where they part, how far they go apart, and the verdict."""
+"""Compares two traces: where they diverge, how far, and the verdict."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from exactgrad.errors import FileError
 from exactgrad.traces.distances import Argument, Separation, separations
-from exactgrad.traces.format import FINISHED, STOPPED, Trace
-from exactgrad.traces.judge import DIFFERENT, ROUNDING, SAME, Judgement, Limits, judge
-from exactgrad.traces.parting import RANDOM, SEQUENCE, Parting, find_parting, is_finished
-from exactgrad.traces.snapshots import GRADIENT, LOSS, OUTPUT, WEIGHT
+from exactgrad.traces.divergence import RANDOM, SEQUENCE, Divergence, find_divergence, is_finished
+from exactgrad.traces.format import FINISHED, INPUT_BITS, STOPPED, Trace
+from exactgrad.traces.judge import (
+    CHANGED,
+    DIFFERENT,
+    ROUNDING,
+    SAME,
+    Excess,
+    Judgement,
+    Limits,
+    judge,
+)
+from exactgrad.traces.snapshots import BUFFER, EVALUATION, GRADIENT, LOSS, OUTPUT, WEIGHT
 
 
 class Growth(NamedTuple):
@@ -28,7 +41,7 @@ class Growth(NamedTuple):
 class TraceDiff:
     a: Trace
     b: Trace
-    parting: Parting | None
+    divergence: Divergence | None
     differs: bool  # in some bit, which an unfinished comparison may not have reached
     judgement: Judgement
     shortfalls: list[str]  # why the traces cannot be the same, whatever they hold
@@ -46,7 +59,7 @@ class TraceDiff:
         return "different" if self.differs else "error"
 
     def settings(self) -> dict[str, tuple[str | None, str | None]]:
-        """Of the provenance, what differs. A trace that breaks off has none."""
+        """Of the provenance, what differs. A truncated trace has none."""
         if not (self.a.end and self.b.end):
             return {}
         a, b = (
@@ -60,7 +73,7 @@ def compare_traces(a: Trace, b: Trace) -> TraceDiff:
     for trace in (a, b):
         if not trace.operation_count:
             raise FileError(f"the trace {trace.path} holds no operation to compare")
-    parting, shortfalls = find_parting(a, b), list(_shortfalls(a, b))
+    divergence, shortfalls = find_divergence(a, b), list(_shortfalls(a, b))
     growth, judged, has_distance = [], list[Separation](), False
     arguments: dict[str, Argument] = {}
     for at in separations(a, b):
@@ -68,19 +81,19 @@ def compare_traces(a: Trace, b: Trace) -> TraceDiff:
         has_distance |= any(p.distance for p in at.pairs if p.tensor.kind != OUTPUT)
         if not judged or judged[-1].has_envelope:
             judged.append(at)
-        if at.has_envelope or (parting and parting.operation.step == at.step):
+        if at.has_envelope or (divergence and divergence.operation.step == at.step):
             arguments |= {it.name: it for it in at.arguments if it.name not in arguments}
-    differs = bool(parting) or (not shortfalls and _closing(a) != _closing(b))
+    differs = bool(divergence) or (not shortfalls and _closing(a) != _closing(b))
     if not differs:
         judgement = Judgement(DIFFERENT, shortfalls[0]) if shortfalls else Judgement(SAME, "")
     else:
-        judgement = _judged(a, b, parting, judged)
+        judgement = _judged(a, b, divergence, judged)
     if judgement.verdict == ROUNDING:
-        unseen = _unseen(a, b, parting, judgement, has_distance)
+        unseen = _unseen(a, b, divergence, judgement, has_distance)
         if reason := next(iter(shortfalls), unseen):
             judgement = judgement._replace(verdict=DIFFERENT, reason=reason)
     found = judgement, shortfalls, growth, _first_loss(a, b), [*arguments.values()]
-    return TraceDiff(a, b, parting, differs, *found)
+    return TraceDiff(a, b, divergence, differs, *found)
 
 
 def _closing(trace: Trace) -> Any:
@@ -90,7 +103,7 @@ def _closing(trace: Trace) -> Any:
 def _shortfalls(a: Trace, b: Trace) -> Iterator[str]:
     for side, trace in zip("AB", (a, b), strict=True):
         if trace.end is None:
-            yield f"{side} breaks off at step {trace.steps:,}: it was killed, or is cut short"
+            yield f"{side} is truncated at step {trace.steps:,}: it was killed, or copied in part"
         elif trace.end.ending not in (FINISHED, STOPPED):
             yield f"{side} is incomplete: {trace.end.failure or 'it was interrupted'}"
         yield from (f"{side} is not covered: {gap}" for gap in trace.end.gaps) if trace.end else ()
@@ -105,30 +118,102 @@ def _extent(trace: Trace) -> str:
     )
 
 
-def _judged(a: Trace, b: Trace, parting: Parting | None, judged: list[Separation]) -> Judgement:
+def _judged(
+    a: Trace, b: Trace, divergence: Divergence | None, judged: list[Separation]
+) -> Judgement:
     envelopes = [trace.envelope for trace in (a, b) if trace.envelope]
     if not envelopes:
         return Judgement(DIFFERENT, "to tell rounding from a change, trace one run with --noise 3")
     reach = max(max(envelope.radii, default=0) for envelope in envelopes)
-    if parting and parting.operation.step > reach:
-        return Judgement(DIFFERENT, f"the runs part after step {reach:,}, where the envelope ends")
+    if not reach:
+        return Judgement(DIFFERENT, "the envelope covers no step")
+    if divergence and divergence.operation.step > reach:
+        return Judgement(
+            DIFFERENT, f"the runs diverge after step {reach:,}, where the envelope ends"
+        )
     if not any(pair.tensor.kind != OUTPUT for at in judged for pair in at.pairs):
         return Judgement(DIFFERENT, "the runs have no loss, gradient or weight in common")
     limits = Limits.of(max(envelopes, key=lambda envelope: (envelope.epsilon, envelope.runs)))
-    return judge(judged, limits, [*a.sites, *b.sites])
+    found = judge(judged, limits, [*a.sites, *b.sites])
+    if found.verdict == ROUNDING and (step := _loss_outside(a, b, judged, limits)):
+        reason = f"at step {step:,} the losses differ by more than rounding explains"
+        return found._replace(verdict=DIFFERENT, reason=reason, inside_until=step - 1)
+    if found.verdict == CHANGED and found.outside and _is_at_early_end(a, b, found.outside):
+        return found._replace(verdict=DIFFERENT, reason=_lengths(a, b))
+    has_cause = any(at.arguments for at in judged) or (divergence and divergence.cause == RANDOM)
+    if found.verdict == CHANGED and found.outside and not has_cause:
+        module = found.outside.module
+        ours, theirs = (_draws(trace, module, found.outside.step) for trace in (a, b))
+        if module and len(ours) == len(theirs) and ours != theirs:
+            reason = f"{module} draws other random numbers, as it may in another memory layout"
+            return found._replace(verdict=DIFFERENT, reason=reason)
+    return found
+
+
+def _loss_outside(a: Trace, b: Trace, judged: list[Separation], limits: Limits) -> int | None:
+    """A step between two snapshots has a loss too. It gets the widest envelope up to the next."""
+    known = {at.step: p for at in judged for p in at.pairs if p.tensor.kind == LOSS}
+    if not known:
+        return None
+    last = min(a.steps, b.steps, judged[-1].step)
+    ours, theirs = (dict(takewhile(lambda it: it[0] <= last, _losses(t))) for t in (a, b))
+    epsilon, radius, ahead = max(p.tensor.epsilon for p in known.values()), 0.0, iter(known)
+    snapshot = 0
+    for step in sorted({*ours, *theirs}):
+        while snapshot < step and (following := next(ahead, None)):
+            snapshot, radius = following, max(radius, known[following].radius or 0)
+        x, y = ours.get(step, math.nan), theirs.get(step, math.nan)
+        bounds = {"rel_tol": limits.rounding * epsilon, "abs_tol": limits.rounding * radius}
+        if step not in known and not math.isclose(x, y, **bounds):
+            return step
+    return None
+
+
+def _is_at_early_end(a: Trace, b: Trace, excess: Excess) -> bool:
+    """A run's last snapshot includes what the script does after its loop, as in loading weights."""
+    is_last = a.steps != b.steps and excess.step == min(a.steps, b.steps)
+    return is_last and excess.kind in (WEIGHT, BUFFER, EVALUATION)
+
+
+def _lengths(a: Trace, b: Trace) -> str:
+    return f"A takes {a.steps:,} steps, and B {b.steps:,}"
+
+
+def _draws(trace: Trace, module: str, step: int) -> list[int]:
+    """The digests of a module's random results in a step."""
+    is_wanted = np.array([site.is_random and site.module == module for site in trace.sites])
+    frames = (it for it in trace.operations() if it.step == step)
+    return [int(word) >> INPUT_BITS for it in frames for word in it.words[is_wanted[it.sites]]]
+
+
+def _calls(trace: Trace) -> Counter[str]:
+    counts, calls = np.zeros(len(trace.sites), np.int64), Counter[str]()
+    for frame in trace.operations():
+        counts += np.bincount(frame.sites, minlength=len(counts))
+    for site, count in zip(trace.sites, counts.tolist(), strict=True):
+        calls[site.operation] += count
+    return calls
 
 
 def _unseen(
-    a: Trace, b: Trace, parting: Parting | None, found: Judgement, has_distance: bool
+    a: Trace, b: Trace, divergence: Divergence | None, found: Judgement, has_distance: bool
 ) -> str | None:
     """Why steps that all look like rounding do not speak for the whole runs."""
     if a.steps != b.steps:
-        return f"A takes {a.steps:,} steps, and B {b.steps:,}"
+        return _lengths(a, b)
     if found.inside_until < a.steps + is_finished(a):
         return "the runs have nothing in common at their end"
-    if parting and parting.cause == RANDOM:
+    if divergence and divergence.cause == RANDOM:
         return "other random draws are no rounding, however little they do"
-    if not has_distance and not (parting and parting.cause == SEQUENCE):
+    if any(trace.envelope and trace.envelope.is_narrow for trace in (a, b)):
+        # Such noise hides a small term. A refactoring replaces calls; it does not only add some.
+        ours, theirs = _calls(a), _calls(b)
+        if ours < theirs or theirs < ours:
+            side, more = ("B", theirs - ours) if ours < theirs else ("A", ours - theirs)
+            return (
+                f"{side} only adds operations, such as {next(iter(more))}, whose effect noise hides"
+            )
+    if not has_distance and not (divergence and divergence.cause == SEQUENCE):
         return "the difference reaches no loss, gradient or weight, and so has no size"
     return None
 
@@ -140,5 +225,9 @@ def _growth(at: Separation) -> Growth:
 
 
 def _first_loss(a: Trace, b: Trace) -> int | None:
-    losses = (((x.step, x.loss) for x in t.operations() if not math.isnan(x.loss)) for t in (a, b))
-    return next((min(x, y)[0] for x, y in zip(*losses, strict=False) if x != y), None)
+    pairs = zip(_losses(a), _losses(b), strict=False)
+    return next((min(x, y)[0] for x, y in pairs if x != y), None)
+
+
+def _losses(trace: Trace) -> Iterator[tuple[int, float]]:
+    return ((x.step, x.loss) for x in trace.operations() if not math.isnan(x.loss))

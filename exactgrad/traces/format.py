@@ -170,7 +170,7 @@ class Trace:
 
     def _take(self, kind: bytes, content: bytes) -> None:
         if self.end or (kind == _HEADER) != (not self._frames_read):
-            raise DamageError("its parts are out of order")
+            raise DamageError("its frames are out of order")
         if kind == _HEADER:
             self.header = _document(content).unread
         elif kind == _SITES:
@@ -187,7 +187,7 @@ class Trace:
         elif kind == _END:
             self._take_end(_document(content))
         elif kind != _SKETCHES:
-            raise DamageError("it has a part of an unknown kind")
+            raise DamageError("it has a frame of an unknown kind")
 
     def _take_end(self, fields: Fields) -> None:
         ending, self.steps = _one_of(fields, "ending", ENDINGS), fields.count("steps", 0)
@@ -233,7 +233,7 @@ class Trace:
         except DamageError as error:
             raise self._damage(str(error)) from None
         except (struct.error, zlib.error, ValueError, IndexError):
-            raise self._damage("a part does not have the form of its kind") from None
+            raise self._damage("a frame does not have the form of its kind") from None
 
     def _damage(self, problem: str) -> FileError:
         return FileError(f"the trace {self.path} is damaged: {problem}")

@@ -1,4 +1,4 @@
-"""Rounding or bug: holds the distance of two runs against what noise of one ULP does.
+"""Rounding or bug: compares the distance of two runs with what noise of one ULP does.
 
 A tensor's *factor* is its distance over its envelope. Small factors are rounding and large ones a
 change. Between them, and wherever rounding itself can make a large one, there is no verdict.
@@ -28,7 +28,7 @@ SAME, ROUNDING, CHANGED, DIFFERENT = "same", "rounding", "changed", "different"
 _KINKS = """
     relu leaky_relu _prelu_kernel threshold hardtanh hardswish hardsigmoid abs clamp clamp_min
     clamp_max max min amax amin maximum minimum max_pool2d_with_indices max_pool3d_with_indices
-    adaptive_max_pool2d adaptive_max_pool3d multi_margin_loss softshrink median where
+    adaptive_max_pool2d adaptive_max_pool3d multi_margin_loss softshrink median
 """
 _JUMPS = "topk sort argmax argmin max min kthvalue round floor ceil trunc sign multinomial"
 _RARE = 1000  # a switch of relative size s has a chance of about envelope / s²
@@ -46,9 +46,9 @@ class Limits(NamedTuple):
     def of(cls, envelope: Envelope) -> "Limits":
         """Few runs may all fall short by chance. Narrow types add up in a wider one."""
         chance = {1: 10, 2: 2}.get(envelope.runs, 1)
-        if envelope.epsilon > 1e-4:
+        if envelope.is_narrow:
             return cls(2, 6 * chance, 0.25, 0.05)
-        return cls(5, 20 * chance, 0.01, 0.001)
+        return cls(5, 40 * chance, 0.01, 0.001)
 
 
 class Excess(NamedTuple):
@@ -114,6 +114,8 @@ def judge(separations: Sequence[Separation], limits: Limits, sites: Sequence[Sit
 def _obstacle(at: Separation, limits: Limits) -> str | None:
     if not at.has_envelope:
         return f"the envelope does not reach step {at.step:,}; raise --noise-steps, or cut --steps"
+    if any(p.radius == math.inf and p.tensor.kind not in (OUTPUT, BUFFER) for p in at.pairs):
+        return f"at step {at.step:,} there is no envelope, as a tensor is not finite, or missing"
     if (width := _widest(at, of_envelope=True)) > limits.drift:
         effect = f"by {width:.2g} of their size" if width < math.inf else "beyond measure"
         return f"{_DRIFT.format(at.step)}: noise alone moves the tensors {effect}"
@@ -152,7 +154,7 @@ def _factors(at: Separation) -> list[tuple[Pair, float]]:
         return pair.distance and (pair.distance / radius if is_finite else math.inf)
 
     # A mask of infinities has no distance.
-    pairs = (p for p in at.pairs if p.radius != math.inf or p.tensor.kind not in (OUTPUT, BUFFER))
+    pairs = (p for p in at.pairs if p.radius != math.inf)
     return [(p, factor(p)) for p in sorted(pairs, key=lambda p: KINDS.index(p.tensor.kind))]
 
 
@@ -183,7 +185,9 @@ def _switch(
     is_in_backward = is_after_gap or (kind == GRADIENT and not has_moved)
     for site in sites:
         name, is_forward = site.operation.removesuffix("_"), site.phase == "forward"
-        if name in _KINKS.split() and is_forward and is_in_backward:
+        # A `where` that no gradient passes through only makes a mask.
+        is_kink = name in _KINKS.split() if is_forward else name == "where"
+        if is_kink and is_in_backward:
             return name
         # Outside all modules it only counts the right answers, unless it picks the next input.
         may_matter = (site.module or kind == EVALUATION) if is_forward else name == "sign"

@@ -7,8 +7,8 @@ from typing import Any
 from exactgrad.io.text import counted, table
 from exactgrad.provenance import brief
 from exactgrad.traces.comparison import Growth, TraceDiff
+from exactgrad.traces.divergence import DATA, RANDOM, RESULT, SEQUENCE, Operation, is_finished
 from exactgrad.traces.judge import CHANGED, ROUNDING, SAME, Excess
-from exactgrad.traces.parting import DATA, RANDOM, RESULT, SEQUENCE, Operation, is_finished
 from exactgrad.traces.snapshots import GRADIENT, INITIAL, LOSS, WEIGHT
 
 _CAUSES = {
@@ -22,13 +22,13 @@ _TYPES = {2**-52: "float64", 2**-23: "float32", 2**-10: "float16", 2**-7: "bfloa
 
 
 def report_lines(diff: TraceDiff) -> Iterator[str]:
-    if parting := diff.parting:
-        yield f"first difference: {_place(parting.operation)}"
-        if parting.cause == SEQUENCE:
-            for side, operation in zip("AB", (parting.a, parting.b), strict=True):
+    if divergence := diff.divergence:
+        yield f"first difference: {_place(divergence.operation)}"
+        if divergence.cause == SEQUENCE:
+            for side, operation in zip("AB", (divergence.a, divergence.b), strict=True):
                 yield f"  {side}  {_place(operation) if operation else 'has ended'}"
-        yield f"  likely cause: {_CAUSES[parting.cause]}"
-        yield f"  the same before it: {counted(parting.agreeing, 'operation')}"
+        yield f"  likely cause: {_CAUSES[divergence.cause]}"
+        yield f"  the same before it: {counted(divergence.agreeing, 'operation')}"
     elif diff.differs:
         yield "the operations agree, but the runs end with other weights or after other steps"
     if diff.first_loss:
@@ -44,11 +44,11 @@ def report_lines(diff: TraceDiff) -> Iterator[str]:
 
 
 def report_json(diff: TraceDiff, allow_rounding: bool) -> dict[str, Any]:
-    parting, found, status = diff.parting, diff.judgement, diff.status(allow_rounding)
-    first = parting and _operation_json(parting.operation) | {
-        "cause": parting.cause,
-        "a": parting.a and _operation_json(parting.a),
-        "b": parting.b and _operation_json(parting.b),
+    divergence, found, status = diff.divergence, diff.judgement, diff.status(allow_rounding)
+    first = divergence and _operation_json(divergence.operation) | {
+        "cause": divergence.cause,
+        "a": divergence.a and _operation_json(divergence.a),
+        "b": divergence.b and _operation_json(divergence.b),
     }
     return {
         "status": status,
@@ -78,8 +78,8 @@ def draw_growth(axes: Any, diff: TraceDiff) -> None:
             if points := [(step, value) for step, value in values if value]:
                 label = column.replace("_", ": ")
                 axes.plot(*zip(*points, strict=True), style, color=f"C{index}", label=label)
-    if diff.parting:
-        step = diff.parting.operation.step
+    if diff.divergence:
+        step = diff.divergence.operation.step
         axes.axvline(step, color="C3", linewidth=1, label=f"first difference: step {step:,}")
     if axes.lines:
         axes.figure.legend(loc="outside lower center", ncols=3, frameon=False)
@@ -134,7 +134,7 @@ def _verdict(diff: TraceDiff) -> Iterator[str]:
     elif not diff.differs:
         yield "no operation differs as far as both traces go, which does not make them the same"
     else:
-        if found.inside_until >= (diff.parting.operation.step if diff.parting else math.inf):
+        if found.inside_until >= (diff.divergence.operation.step if diff.divergence else math.inf):
             yield f"up to step {min(found.inside_until, diff.a.steps):,} it is rounding"
         if found.outside:
             yield _excess(found.outside)

@@ -44,6 +44,10 @@ class Envelope:
     radii: dict[int, dict[Sketched, float]] = field(default_factory=dict)
     computed: set[str] = field(default_factory=set)  # the arguments that noise moves too
 
+    @property
+    def is_narrow(self) -> bool:
+        return self.epsilon > 2**-23
+
 
 def is_sketched(step: int) -> bool:
     """Early steps tell most. Later ones are thinned out, to keep the file small."""

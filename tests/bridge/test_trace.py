@@ -231,6 +231,60 @@ def test_renamed_modules_and_an_update_by_hand_are_rounding():
     assert diff_of("--noise 3", "-- refactored", source)["verdict"] == "rounding"
 
 
+def test_data_that_vary_from_run_to_run_give_no_envelope():
+    jitter = "data = data + np.random.default_rng().normal(0, 1e-4, (6, 4)).astype('f4')"
+    report = diff_of("--noise 3 -- data", "-- data", TRAINING.replace("data[0, 0] = 0.5", jitter))
+    assert report["verdict"] == "different"
+    assert report["warnings"][0].startswith("from step 3 each run has other data")
+
+
+def test_data_made_of_results_keep_the_envelope():
+    source = TRAINING + "    torch.tensor(loss.item())\n"
+    assert diff_of("--noise 3", "-- refactored", source)["verdict"] == "rounding"
+
+
+@pytest.mark.parametrize("term", ["1e-3", "np.nan"])
+def test_another_loss_between_two_snapshots_is_not_rounding(term):
+    source = TRAINING.replace("else 5", "else 24").replace(
+        "loss.backward", f"(loss + {term} if step == 22 and 'term' in flags else loss).backward"
+    )
+    report = diff_of("--noise 1", "-- refactored term", source)
+    assert (report["verdict"], report["rounding_until"]) == ("different", 21)
+    trace("b", "--", "refactored", source=source)
+    assert run("diff", "a", "b")["verdict"] == "rounding"
+
+
+def test_a_loss_that_is_infinite_in_both_is_no_change():
+    source = TRAINING.replace("loss.backward", "(loss + np.inf).backward")
+    assert diff_of("--noise 1", "-- refactored", source)["verdict"] == "different"
+
+
+def test_what_follows_the_shorter_loop_is_no_change():
+    source = TRAINING + "model[0].weight.data *= 2\n"
+    assert diff_of("--noise 1", "-- longer", source)["reason"] == "A takes 4 steps, and B 5"
+
+
+def test_dropout_in_another_layout_is_no_change():
+    source = """
+        model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.5))
+        y = model[0](torch.randn(8, 8))
+        model[1](y.T.contiguous().T if sys.argv[1:] else y).square().sum().backward()
+    """
+    report = diff_of("--noise 3", "-- transposed", source)
+    assert (report["verdict"], "other random numbers" in report["reason"]) == ("different", True)
+
+
+def test_a_term_that_bfloat16_hides_is_not_rounding():
+    source = """
+        model = nn.Linear(8, 8).bfloat16()
+        y = model(torch.randn(8, 8).bfloat16()).float()
+        loss = y.square().mean()
+        (loss + 1e-5 * y.square().mean() if sys.argv[1:] else loss).backward()
+    """
+    report = diff_of("--noise 3", "-- term", source)
+    assert (report["verdict"], "B only adds" in report["reason"]) == ("different", True)
+
+
 def test_runs_with_noise_leave_the_scripts_files_alone():
     source = """
         import os, shutil

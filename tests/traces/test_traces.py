@@ -24,24 +24,24 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 
 
 def written(
-    path, steps=3, parts=None, by=0.0, radius=None, operations=("mm",), eps=1e-5, updates=1
+    path, steps=3, diverges=None, by=0.0, radius=None, operations=("mm",), eps=1e-5, updates=1
 ):
-    """From step `parts` on, its results differ and its tensors of norm 1 have moved `by`."""
+    """From step `diverges` on, its results differ and its tensors of norm 1 have moved `by`."""
     with open(path, "wb") as file:
         writer, radii = Writer(file, {}), {}
         for step in range(1, steps + 2):
-            has_parted = parts is not None and step >= parts
+            has_diverged = diverges is not None and step >= diverges
             if is_sketched(step) or step > steps:
-                sketch = np.array([1.0, *[by if has_parted else 0.0] * PROJECTIONS])
+                sketch = np.array([1.0, *[by if has_diverged else 0.0] * PROJECTIONS])
                 sketches = dict.fromkeys([WEIGHT] if step > steps else [GRADIENT, WEIGHT], sketch)
                 writer.snapshot(Snapshot(step, step // updates, sketches, {"eps of norm": [eps]}))
                 radii[step] = dict.fromkeys(sketches, radius)
             for name in operations if step <= steps else ():
                 writer.operation(
-                    (0, "forward", "layer", name, "", False), 2 * step + has_parted << 12
+                    (0, "forward", "layer", name, "", False), 2 * step + has_diverged << 12
                 )
             writer.flush(step, 1.0 if step <= steps else math.nan)
-        end = End("finished", steps, f"{parts or 0:032x}")
+        end = End("finished", steps, f"{diverges or 0:032x}")
         writer.end(end, Envelope(3, 2**-23, radii) if radius else None)
     return Trace(path)
 
@@ -61,21 +61,21 @@ def verdict_of(radius=1e-6, steps=3, operations=("mm",), **other):
     ("case", "verdict"),
     [
         ({}, "same"),
-        ({"parts": 1, "by": 1e-6}, "rounding"),
-        ({"parts": 1, "by": 1e-6, "radius": None}, "different"),
-        ({"parts": 1, "by": 1e-5}, "different"),
-        ({"parts": 2, "by": 1e-4}, "changed"),
-        ({"parts": 2, "by": math.nan}, "changed"),
-        ({"parts": 1, "by": 0.0}, "different"),
-        ({"parts": 1, "by": 1e-6, "radius": 0.1}, "different"),
-        ({"parts": 1, "by": 1e-6, "radius": math.inf}, "different"),
-        ({"parts": 1, "by": 5e-3, "radius": 5e-3}, "different"),
-        ({"parts": 1, "by": 1e-6, "eps": 1e-6}, "different"),
-        ({"parts": 1, "by": 1e-5, "eps": 1e-6}, "changed"),
-        ({"parts": 1, "by": 1e-3, "updates": 2}, "different"),
-        ({"parts": 1, "by": 1e-3, "operations": ["relu"]}, "different"),
-        ({"parts": 1, "by": 0.1, "operations": ["relu"]}, "changed"),
-        ({"parts": 25, "by": 0.1, "operations": ["relu"], "steps": 30}, "different"),
+        ({"diverges": 1, "by": 1e-6}, "rounding"),
+        ({"diverges": 1, "by": 1e-6, "radius": None}, "different"),
+        ({"diverges": 1, "by": 1e-5}, "different"),
+        ({"diverges": 2, "by": 1e-4}, "changed"),
+        ({"diverges": 2, "by": math.nan}, "changed"),
+        ({"diverges": 1, "by": 0.0}, "different"),
+        ({"diverges": 1, "by": 1e-6, "radius": 0.1}, "different"),
+        ({"diverges": 1, "by": 1e-6, "radius": math.inf}, "different"),
+        ({"diverges": 1, "by": 5e-3, "radius": 5e-3}, "different"),
+        ({"diverges": 1, "by": 1e-6, "eps": 1e-6}, "different"),
+        ({"diverges": 1, "by": 1e-5, "eps": 1e-6}, "changed"),
+        ({"diverges": 1, "by": 1e-3, "updates": 2}, "different"),
+        ({"diverges": 1, "by": 1e-3, "operations": ["relu"]}, "different"),
+        ({"diverges": 1, "by": 0.1, "operations": ["relu"]}, "changed"),
+        ({"diverges": 25, "by": 0.1, "operations": ["relu"], "steps": 30}, "different"),
     ],
     ids=str,
 )
@@ -98,11 +98,11 @@ def test_a_cut_or_damaged_trace_is_never_the_same():
     assert readable
 
 
-def test_a_killed_run_still_shows_where_it_parted():
-    written("b", steps=9, parts=2)
+def test_a_killed_run_still_shows_where_it_diverged():
+    written("b", steps=9, diverges=2)
     Path("b").write_bytes(Path("b").read_bytes()[:-400])
     diff = compare_traces(written("a", steps=9), Trace("b"))
-    assert (diff.b.end, diff.parting.operation.step, diff.status()) == (None, 2, "different")
+    assert (diff.b.end, diff.divergence.operation.step, diff.status()) == (None, 2, "different")
 
 
 def test_an_operation_takes_about_four_bytes():
@@ -114,7 +114,7 @@ def test_the_command():
     def diff(*arguments):
         return CliRunner().invoke(main, ["diff", *arguments])
 
-    written("a", radius=1e-6), written("b", parts=2, by=1e-6)
+    written("a", radius=1e-6), written("b", diverges=2, by=1e-6)
     result = diff("a", "b", "--plot", "growth.svg")
     assert result.exit_code == 1
     assert result.output.startswith("first difference: step 2, forward, mm in layer\n")

@@ -15,7 +15,7 @@ from exactgrad.scripts.hooks import wrapped
 
 
 @contextmanager
-def rehearsal() -> Iterator[None]:
+def dry_run() -> Iterator[None]:
     """What would replace or remove an older file does nothing. New files are gone at the end."""
     made: set[str] = set()
 

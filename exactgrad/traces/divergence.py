@@ -19,7 +19,7 @@ class Operation(NamedTuple):
     word: int
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
     cause: str
     agreeing: int  # operations before it
     a: Operation | None  # None if that run has ended
@@ -35,7 +35,7 @@ def is_finished(trace: Trace) -> bool:
     return trace.end is not None and trace.end.ending == FINISHED
 
 
-def find_parting(a: Trace, b: Trace) -> Parting | None:
+def find_divergence(a: Trace, b: Trace) -> Divergence | None:
     """Only as far as both go, unless the shorter is of a script that ran to its end."""
     limits = [trace.steps for trace in (a, b) if trace.end and not is_finished(trace)]
     streams = [_rows(trace, min(limits, default=None)) for trace in (a, b)]
@@ -47,10 +47,10 @@ def find_parting(a: Trace, b: Trace) -> Parting | None:
             break
         if (found := np.flatnonzero((x["word"][:count] ^ y["word"][:count]) >> INPUT_BITS)).size:
             ours, theirs = _operation(a, x[found[0] :]), _operation(b, y[found[0] :])
-            return Parting(_cause(ours, theirs), agreeing + int(found[0]), ours, theirs)
+            return Divergence(_cause(ours, theirs), agreeing + int(found[0]), ours, theirs)
         x, y, agreeing = x[count:], y[count:], agreeing + count
     if (len(x) and is_finished(b)) or (len(y) and is_finished(a)):
-        return Parting(SEQUENCE, agreeing, _operation(a, x), _operation(b, y))
+        return Divergence(SEQUENCE, agreeing, _operation(a, x), _operation(b, y))
     return None
 
 
