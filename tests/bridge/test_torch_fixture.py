@@ -15,9 +15,15 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack as mod
 def data():
     return torch.randn(40, 3).exp()
 
+class Mode(torch.utils._python_dispatch.TorchDispatchMode):
+    _should_skip_dynamo = classmethod(lambda cls: False)  # which would import the compiler
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        return operator(*args, **kwargs or {})
+
 @pytest.fixture(autouse=True)
 def model():
-    with torch.utils._python_dispatch.BaseTorchDispatchMode():
+    with Mode():
         yield nn.Sequential(nn.Linear(3, 2), nn.Tanh())
 
 def test_plain(data):
