@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +21,10 @@ from exactgrad.goldens.scripts import is_script
 from exactgrad.io.documents import Fields, shown
 from exactgrad.io.text import counted
 from exactgrad.models.sources import INDEX_FILE, is_safetensors, read_json, using
-from exactgrad.models.storage import COMPILED
 from exactgrad.scripts.values import HELD, Value, value_of
-from exactgrad.scripts.weights import LOOSE, models_in
+from exactgrad.scripts.weights import LOOSE, models_in, spellings
 
 _MOST_SHOWN = 20
-_Item = TypeVar("_Item")
 _Model: TypeAlias = Mapping[str, Value]  # a tied weight stands under each of its names
 
 
@@ -161,8 +159,8 @@ class _Published:
     def matches(self, label: str) -> Iterator[Match]:
         """One for each way to spell both sides' names."""
         names = {name: name for name in self._tensors}
-        for model in _spellings(self._ending.models[label], r"[^.]+\."):
-            for spelled in _spellings(names, r"module\."):
+        for model in spellings(self._ending.models[label]):
+            for spelled in spellings(names, r"module\."):
                 yield self._match(label, model, spelled)
 
     def _match(self, label: str, model: _Model, names: Mapping[str, str]) -> Match:
@@ -191,16 +189,6 @@ class _Published:
             return None
         twin = next((other for other in model.values() if other.digest == digest), None)
         return f"it has the bits of the run's {twin.names[0]}" if twin else "its bits differ"
-
-
-def _spellings(items: Mapping[str, _Item], wrapper: str) -> Iterator[Mapping[str, _Item]]:
-    """As they are, and without one wrapper after another. No two names ever become one."""
-    yield items
-    bare = {COMPILED.sub("", name): item for name, item in items.items()}
-    if len(bare) == len(items) and bare.keys() != items.keys():
-        yield (items := bare)
-    while (first := re.match(wrapper, min(items))) and max(items).startswith(first[0]):
-        yield (items := {name.removeprefix(first[0]): item for name, item in items.items()})
 
 
 def _array_of(tensor: StoredTensor) -> NDArray[Any]:

@@ -27,7 +27,7 @@ from exactgrad.goldens.runs import Run
 from exactgrad.goldens.scripts import TORCH_SCRIPT, is_script, silenced
 from exactgrad.io.text import counted
 from exactgrad.scripts.coverage import Note
-from exactgrad.scripts.weights import are_renamed
+from exactgrad.scripts.weights import are_renamed, unnamed_models
 
 _RENAMED = "the weights have new names, so the golden's are unconfirmed; --weights goes by those"
 
@@ -256,6 +256,10 @@ def verify(
     is_whole = not difference and steps == golden.steps
     if outcome and is_whole and are_renamed(golden.ending, outcome.ending):
         warnings.append(Note(_RENAMED))
+    if outcome and is_whole and (models := unnamed_models(golden.ending, outcome.ending)):
+        warnings.append(
+            Note(f"the golden leaves out weights of {models[0]}, so --weights does too")
+        )
     return Verdict(difference, step_record, meter.work, backends, warnings)
 
 

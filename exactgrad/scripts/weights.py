@@ -1,15 +1,19 @@
 """The names of the weights that a script ends with, by which a published file is compared."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from exactgrad.models.storage import COMPILED
 from exactgrad.scripts.values import HELD, Value
 
 LOOSE = ""  # in place of a model, for the tensors that no module owns
 
 # A module's parameters and persistent buffers by their paths; a tied one has several.
 Paths: TypeAlias = Sequence[tuple[str, Any]]
+_Item = TypeVar("_Item")
 
 
 class _Model(NamedTuple):
@@ -108,15 +112,43 @@ def models_in(ending: Iterable[Value]) -> dict[str, dict[str, Value]]:
     return dict(sorted(models.items()))
 
 
+def spellings(
+    items: Mapping[str, _Item], wrapper: str = r"[^.]+\."
+) -> Iterator[Mapping[str, _Item]]:
+    """As they are, and without one wrapper after another. No two names ever become one."""
+    yield items
+    bare = {COMPILED.sub("", name): item for name, item in items.items()}
+    if len(bare) == len(items) and bare.keys() != items.keys():
+        yield (items := bare)
+    while (first := re.match(wrapper, min(items))) and max(items).startswith(first[0]):
+        yield (items := {name.removeprefix(first[0]): item for name, item in items.items()})
+
+
 def misplaced_weights(expected: Iterable[Value], actual: Iterable[Value]) -> Iterator[str]:
     """Of a model that has kept its names, those that now stand for other weights."""
     ours = _digests(actual)
     ours.pop(LOOSE, None)
     for label, digests in _digests(expected).items():
-        alike = {key: model for key, model in ours.items() if model.keys() == digests.keys()}
-        models = [alike[label]] if label in alike else list(alike.values())
-        if label != LOOSE and models and digests not in models:
-            yield from (name for name in sorted(digests) if digests[name] != models[0][name])
+        found = {key: _misplaced(digests, model, label) for key, model in ours.items()}
+        alike = {key: names for key, names in found.items() if names is not None}
+        yield from alike.get(label, min(alike.values(), key=len, default=[]))
+
+
+def _misplaced(theirs: dict[str, str], ours: dict[str, str], label: str) -> list[str] | None:
+    """None for another model. A file could stand for both despite a wrapper, or a name more."""
+    has_all, found = set(theirs.values()) <= set(ours.values()), []
+    for old, new in product(spellings(theirs), spellings(ours)):
+        is_nested = old.keys() <= new.keys() or new.keys() <= old.keys()
+        if (has_all and is_nested) or (label != LOOSE and theirs.keys() == ours.keys()):
+            found.append(sorted(name for name in old.keys() & new if old[name] != new[name]))
+    return max(found, key=len, default=None)
+
+
+def unnamed_models(expected: Iterable[Value], actual: Iterable[Value]) -> list[str]:
+    """Those of the run with weights that the golden leaves out, if it names any."""
+    named = {digest for model in _digests(expected).values() for digest in model.values()}
+    models = _digests(actual).items() if named else ()
+    return [label for label, model in models if label != LOOSE and set(model.values()) - named]
 
 
 def are_renamed(expected: Iterable[Value], actual: Iterable[Value]) -> bool:

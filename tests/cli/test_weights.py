@@ -137,6 +137,32 @@ def test_a_replay_bears_out_the_names(scripts):
     assert check("net.safetensors", golden="s.json")[0] == 1
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda name: {"names": [f"wrapper.{name}"]},
+        lambda name: {"names": [name.replace(".", "._orig_mod.")]},
+        lambda name: {"names": [name, f"alias_{name}"]},
+        lambda name: {"names": [name], "model": ""},
+    ],
+)
+def test_no_spelling_lets_swapped_weights_pass_both_checks(scripts, edit):
+    scripts.record("net = build('a', 'b')")
+    golden, other = json.loads(Path("s.json").read_text()), {"a": "b.weight", "b": "a.weight"}
+    for value in golden["ending"]:
+        value |= edit(other[value["names"][0][0]]) if "names" in value else {}
+    Path("s.json").write_text(json.dumps(golden))
+    save_file({other[k[0]]: x for k, x in load_file("net.safetensors").items()}, "swapped")
+    assert check("swapped", golden="s.json")[0] == 0
+    assert scripts.verify()["exit"] == 1
+
+
+def test_a_replay_tells_of_a_model_that_the_golden_leaves_out(scripts):
+    scripts.record("net = build('a', 'b')")
+    report = scripts.verify("net = build('a', 'b'); teacher = eg.nn.Linear(3, 3)")
+    assert (report["exit"], "leaves out weights of teacher" in str(report["warnings"])) == (0, True)
+
+
 def test_a_weight_outside_any_module_counts(scripts):
     scripts.record("net, scale = build('a', 'b'), eg.nn.Parameter([3])")
     save_file({"scale": np.float32([3])}, "scale.safetensors")
