@@ -1,6 +1,8 @@
 """How a PyTorch script is watched in this process, and leaves the process as it found it."""
 
+import os
 import random
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -41,6 +43,7 @@ class TorchWatcher(Watcher, ABC):
             _settings_restored(),
             _interop_threads_settable(),
             wrapped(torch.Tensor, "numpy", self._leaving),
+            wrapped(torch.UntypedStorage, "from_file", _mapped),
             self.places,
             self.make_mode(),
             _modes_closed(),
@@ -73,6 +76,12 @@ class TorchWatcher(Watcher, ABC):
         if not is_within(caller(__name__, _ENDING, "torch._tensor"), "exactgrad", "torch"):
             self.watch.round_trips.leaving(array)
         return array
+
+
+def _mapped(from_file: Callable[..., Any], filename: str, *args: Any, **kwargs: Any) -> Any:
+    """safetensors opens its files this way, in C, where the provenance would not hear of them."""
+    sys.audit("open", filename, "r", os.O_RDONLY)
+    return from_file(filename, *args, **kwargs)
 
 
 def host_values(tensor: Any) -> NDArray[Any] | None:

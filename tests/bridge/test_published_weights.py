@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 from support.goldens import exactgrad
@@ -109,6 +110,20 @@ def test_a_stopped_run_knows_only_what_it_trained(scripts):
     scripts.record("net = train(nn.Linear(2, 2)); publish(net); train(net)", "--steps=2")
     assert (check()["exit"], check()["same"]) == (2, ["bias", "weight"])
     assert changed({name: -x for name, x in load_file("w.safetensors").items()})["exit"] == 1
+
+
+def test_the_provenance_knows_the_weights_that_a_run_began_with(scripts):
+    weights = {"weight": torch.ones(2, 2), "bias": torch.ones(2)}
+    save_file(weights, "base.safetensors")
+    scripts.record("""
+        from safetensors.torch import load_file
+        net = nn.Linear(2, 2)
+        net.load_state_dict(load_file("base.safetensors"))
+        train(net)
+    """)
+    save_file(weights | {"bias": torch.zeros(2)}, "base.safetensors")
+    changes = scripts.verify()["provenance"]["changes"]
+    assert [x["name"] for x in changes if x["section"] == "data"] == ["base.safetensors"]
 
 
 def test_what_save_pretrained_writes_in_shards(scripts):
