@@ -10,6 +10,7 @@ _SHORTEST_VALUE = 3  # "1" is no secret, and is in most names
 _SHORTEST_WITHIN_WORDS = 4
 # The folders of an absolute path, or of one that climbs out. Their names may have spaces.
 _FOLDERS = re.compile(
+    r"""(?!(?<=<)/\w+>)"""  # a closing tag has none
     r"""(?:(?<![\w.\])*/-])|(?<=(?<!\S)-\w))(?:~[\w.-]*|\.\.|[A-Za-z]:)?[/\\]+"""
     r"""(?:[^\s/\\'"](?:[^/\\'":;=\n]*[^\s/\\'"])?[/\\]+)*(?=\S)"""
 )

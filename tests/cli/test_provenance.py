@@ -166,6 +166,7 @@ def test_nothing_private_gets_in(page, monkeypatch, tmp_path_factory):
         ("/srv/my files/x.py:3: a cause", ".../x.py:3: a cause"),
         ("--out=../../jo/x", "--out=.../x"),
         ("-o/srv/y", "-o.../y"),
+        ("<s>x</s> </srv/y>", "<s>x</s> <.../y>"),
         ("~bo/z", ".../z"),
         (r"C:\Users\bo\x.txt", ".../x.txt"),
         ("data/x.txt, weight/exp_avg, 1 / 2", "data/x.txt, weight/exp_avg, 1 / 2"),
