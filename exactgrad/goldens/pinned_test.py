@@ -86,7 +86,8 @@ class PinnedTest:
 
     def _write(self, golden: Golden) -> None:
         data = golden_bytes(golden)
-        self.changes = changes_to(self.path, parse_golden(data, self.path.name), data)
+        changes = changes_to(self.path, parse_golden(data, self.path.name), data)
+        self.changes = changes if self.path.exists() else ["it is new"]
         if self.changes:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(self.path, data)

@@ -65,6 +65,8 @@ class Ending:
         self._has_updates = False
         self._of_ranks: list[Value] = []  # which no later step forgets
         self._thread = threading.get_ident()
+        # The modules that call the user's code.
+        self.starters = {f"{PACKAGE}.{name}" for name in ("script", "threads", "ranks")}
 
     def restart(self) -> None:
         if self._has_updates:
@@ -72,7 +74,7 @@ class Ending:
         self._latest = _Stretch()
         # A frame that is held keeps its variables when its function returns.
         stacks = [*frames(), *frames(sys._current_frames().get(self._thread))]
-        self._latest.frames = [frame for frame in stacks if _is_scripts(frame)]
+        self._latest.frames = [frame for frame in stacks if _is_scripts(frame, self.starters)]
 
     def updated(self) -> None:
         self._earlier, self._has_updates = _Stretch(), True
@@ -127,12 +129,12 @@ class _Stretch:
         self.frames = self.frames or later.frames
 
 
-def _is_scripts(frame: FrameType) -> bool:
+def _is_scripts(frame: FrameType, starters: set[str]) -> bool:
     """Not one of the program that started the script."""
     if not is_users(frame.f_code.co_filename):
         return False
     outer = {each.f_globals.get("__name__") for each in frames(frame)}
-    return not outer.isdisjoint(f"{PACKAGE}.{name}" for name in ("script", "threads", "ranks"))
+    return not outer.isdisjoint(starters)
 
 
 def _parts(it: Any) -> Iterable[Any]:

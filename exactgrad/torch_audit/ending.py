@@ -111,9 +111,12 @@ def _paths(module: Any, around: tuple[int, ...] = ()) -> Iterator[tuple[str, Any
 
 
 def _is_opaque(it: Any) -> bool:
-    """An optimizer's tensors are pinned with each step, and what a loader has fetched is luck."""
-    kind = type(it)
-    return is_within(str(kind.__module__), "torch") and not issubclass(kind, torch.nn.Module)
+    """An optimizer's tensors are pinned with each step, and what a loader has fetched is luck.
+
+    pytest's objects lead to the fixtures of other tests.
+    """
+    kind, others = type(it), ("torch", "_pytest", "pluggy")
+    return is_within(str(kind.__module__), *others) and not issubclass(kind, torch.nn.Module)
 
 
 def note_value(watch: Watch, kind: str, tensor: Any) -> None:

@@ -24,6 +24,11 @@ class PinnedTorchTest(PinnedTest):
     def watcher(self, on_step: OnStep) -> Watcher:
         return Recording(on_step)
 
+    def start(self) -> None:
+        super().start()
+        assert self._pinning is not None
+        self._pinning.watch.ending.starters.add("_pytest.runner")
+
     def stop(self) -> None:
         """The hooks stay: the test's fixtures began inside them, and have yet to be torn down."""
         if self._pinning:

@@ -26,7 +26,11 @@ def model():
     with Mode():
         yield nn.Sequential(nn.Linear(3, 2), nn.Tanh())
 
-def test_plain(data):
+@pytest.fixture(scope="module")
+def unrelated():
+    return nn.Linear(1, 1)
+
+def test_plain(data, unrelated):
     assert len(modes()) == 1
     torch.rand(5)
 
@@ -39,8 +43,15 @@ def test_evaluation(model, data, exactgrad_torch_golden):
     model(data).sum().backward()
     assert model(data * EVALUATION).mean().item() < 1
 
+def test_inference(model, data, exactgrad_torch_golden):
+    model(data * EVALUATION)
+
+def test_average(model, data, exactgrad_torch_golden):
+    model(data).sum().backward()
+    average = model[0].weight.detach() * UPDATE
+
 @pytest.mark.parametrize("size", [1, 2])
-def test_steady(data, model, size, exactgrad_torch_golden):
+def test_steady(data, model, size, request, exactgrad_torch_golden):
     model(data[:size]).sum().backward()
 
 def test_nothing(exactgrad_torch_golden):
@@ -66,8 +77,8 @@ def run_pytest(folder, value, *options, **env):
 
 def test_a_test_is_exact_and_pinned_whatever_ran_before_and_wherever(tmp_path):
     output = run_pytest(tmp_path, 0.5, "--regen-goldens")
-    assert "1 failed, 6 passed, 1 error" in output, output
-    assert "4 written, 0 unchanged, 0 orphaned" in output
+    assert "1 failed, 8 passed, 1 error" in output, output
+    assert "6 written, 0 unchanged, 0 orphaned" in output
     assert "nothing to pin" in output
     assert "not for both" in output
     golden = json.loads((tmp_path / "goldens/test_net/test_update.json").read_text())
@@ -75,7 +86,7 @@ def test_a_test_is_exact_and_pinned_whatever_ran_before_and_wherever(tmp_path):
 
     elsewhere = ["-n1", "-k", "not plain and not nothing and not both"]
     output = run_pytest(tmp_path, 0.25, *elsewhere, ATEN_CPU_CAPABILITY="default")
-    assert "2 failed, 2 passed" in output, output
+    assert "4 failed, 2 passed" in output, output
     assert "PASSED test_net.py::test_steady[2]" in output
     assert "state tensor 0.weight" in output
     assert "after the last step" in output
