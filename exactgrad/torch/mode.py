@@ -16,6 +16,7 @@ from exactgrad.backends.selection import current_numerics
 from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
 from exactgrad.scopes import setting
 from exactgrad.scripts.hooks import user_line
+from exactgrad.torch import unfused_attention
 from exactgrad.torch.collectives import group_of, run_collective
 from exactgrad.torch.coverage import COMPOSITE, Kind, classify
 from exactgrad.torch.hard_composites import COMPOSITES, Correction
@@ -198,6 +199,12 @@ def _matrix_rank(operator: Operator, *args: Any, out: torch.Tensor, **kwargs: An
     return out
 
 
+def _attention(operator: Operator, q: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if _is_on() and unfused_attention.is_for_tensor_cores(q):
+        return unfused_attention.attention(q, *args, **kwargs)
+    return operator._op_dk(COMPOSITE, q, *args, **kwargs)
+
+
 # Autograd splits a composite up, and picks a gradient's formula, before any mode sees the call.
 _OVERRIDES: dict[Operator, Callable[..., Any]] = {
     operator: partial(_corrected, key, operator, correction)
@@ -207,6 +214,8 @@ _OVERRIDES: dict[Operator, Callable[..., Any]] = {
 for _name in ("out", "out_tol_tensor", "atol_rtol_tensor_out", "atol_rtol_float_out"):
     _operator = getattr(aten.linalg_matrix_rank, _name)
     _OVERRIDES[_operator] = partial(_matrix_rank, _operator)
+_operator = aten._scaled_dot_product_attention_math.default
+_OVERRIDES[_operator] = partial(_attention, _operator)
 _library = torch.library.Library("aten", "IMPL")
 for _operator, _override in _OVERRIDES.items():
     _library.impl(_operator, _override, "AutogradCPU")

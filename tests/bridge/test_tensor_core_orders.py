@@ -2,6 +2,7 @@
 
 import runpy
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,7 @@ WORK = {
     "bmm": (torch.bmm, normal(2, 3, 9), normal(2, 9, 2)),
     "convolution": (functional.conv2d, normal(1, 2, 4, 4), normal(2, 2, 3, 3)),
     "attention": (functional.scaled_dot_product_attention, *normal(3, 1, 2, 5, 8)),
+    "unfused attention": (functional.scaled_dot_product_attention, *normal(3, 2, 5, 8)),
     "bilinear": (functional.bilinear, normal(2, 3), normal(2, 4), normal(2, 3, 4)),
 }
 
@@ -55,7 +57,7 @@ def test_the_format_is_the_dtypes(name):
         assert products("mma:a100", name, dtype) == products("runs", name, dtype)
 
 
-@pytest.mark.parametrize("name", ["linear", "convolution", "attention"])
+@pytest.mark.parametrize("name", ["linear", "convolution", "attention", "unfused attention"])
 def test_autocast_needs_no_edit(name):
     formats, _ = products("mma:h100", name, torch.float32, lambda: torch.autocast("cpu"))
     assert formats == {"bfloat16"}
@@ -65,6 +67,34 @@ def test_autocast_needs_no_edit(name):
 def test_a_dtype_that_the_chip_lacks_is_refused(name):
     with pytest.raises(eg.NotCoveredError, match="'bfloat16'; there are v100 with binary16"):
         products("mma:v100", name, torch.bfloat16)
+
+
+@pytest.mark.parametrize(
+    ("groups", "settings"),
+    [
+        (4, {"is_causal": True, "scale": -0.3}),
+        (2, {"enable_gqa": True, "attn_mask": normal(5, 6) > 0}),
+        (1, {"attn_mask": normal(5, 6).half()}),
+    ],
+)
+def test_attention_with_dropout_is_pytorchs_but_on_tensor_cores(groups, settings):
+    values = normal(2, 4, 5, 8), *normal(2, 2, groups, 6, 8)
+    attend = partial(functional.scaled_dot_product_attention, dropout_p=0.25, **settings)
+
+    def results(order):
+        operands = [x.half().requires_grad_() for x in values]
+        with exact(), eg.use_order(order):
+            torch.manual_seed(0)
+            y = attend(*operands)
+            y.backward(y.detach())
+            with torch.inference_mode():
+                torch.manual_seed(0)
+                assert torch.equal(attend(*operands), y)
+        return y, *(x.grad for x in operands)
+
+    for ours, pytorchs in zip(results("mma:h100"), results("runs"), strict=True):
+        assert not torch.equal(ours, pytorchs)
+        torch.testing.assert_close(ours, pytorchs, atol=0.02, rtol=0.01)
 
 
 def test_only_products_need_the_format():
