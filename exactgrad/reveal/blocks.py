@@ -132,7 +132,7 @@ def _format(box: BlackBox, kept: int) -> Format:
 
 
 def _confirm(box: BlackBox, core: Core, count: int) -> Blocks | None:
-    inputs = (*_cuts(box, core), *_carries(box, core), *_random(box, core, count))
+    inputs = (*_cuts(box, core), *_carries(box, core), *_splits(box), *_random(box, core, count))
     results = [(a, b, box((a, b))) for a, b in inputs]
     if not all(isfinite(y) and sf.to_float(sf.from_number(y)) == y for _, _, y in results):
         return None
@@ -191,6 +191,16 @@ def _carries(box: BlackBox, core: Core) -> Iterator[Array]:
     for sign, (significand, shift) in product((1, -1), product((1, 1.5), range(6))):
         small = sign * significand, max(top - core.fraction_bits + shift, _LOW + 2)
         yield _dense(box, {first: small, **dict.fromkeys(others, (sign * 1.75, top))})
+
+
+def _splits(box: BlackBox) -> Iterator[Array]:
+    """Even a narrow result shows here whether the last terms were added apart from the first."""
+    last = box.n - 1
+    yield _dense(box, {0: (1, _LOW), last - 1: (1, _HIGH), last: (-1, _HIGH)})
+    for fmt in (BINARY16, NARROW_FORMATS["bfloat16"]):
+        # A tie of that format, which the last term breaks only if it is added to nearest.
+        tie: _Terms = {0: (1, _HIGH), 1: (1, _HIGH - fmt.precision)}
+        yield _dense(box, {**tie, last: (1.5, _HIGH - BINARY32.precision)})
 
 
 def _dense(box: BlackBox, terms: _Terms) -> Array:

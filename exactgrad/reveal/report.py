@@ -51,6 +51,7 @@ def report_json(target: str, box: BlackBox, found: Finding) -> dict[str, Any]:
 def _blocks_data(found: Blocks) -> dict[str, Any]:
     core = found.core
     named = (name for name, fmt in NARROW_FORMATS.items() if fmt is core.operands)
+    chips = [*dict.fromkeys(match.chip for match in found.chips)]
     return {
         "factors": next(named, width_name(core.operands.precision)),
         "result": width_name(found.result_bits),
@@ -59,17 +60,19 @@ def _blocks_data(found: Blocks) -> dict[str, Any]:
         "kept_bits": core.fraction_bits,
         "term_roundings": found.term_roundings,
         "sum_roundings": [{"bits": bits, "rounding": mode} for bits, mode in found.sum_roundings],
-        "chips": [*dict.fromkeys(match.chip for match in found.chips)],
+        "chips": chips if found.fills_block else None,
     }
 
 
 def _blocks_summary(found: Blocks) -> dict[str, str]:
     data, core = _blocks_data(found), found.core
     blocks = f"{core.length} products and the total so far, in one step"
+    chips = ", ".join(data["chips"] or []) or "none gives these bits"
     if core.is_widened:
         blocks = "of 32 products, first 0, 1, 4, 5, 8 and so on, then the rest; the total last"
     elif not found.fills_block:
         blocks = f"all {core.length} products in one step; a larger -n finds the length"
+        chips = "not determined without the length"
     sums = " or ".join(f"{mode} to {bits} significant bits" for bits, mode in found.sum_roundings)
     if len(found.sum_roundings) > 2:
         sums = "not determined by these inputs"
@@ -84,7 +87,7 @@ def _blocks_summary(found: Blocks) -> dict[str, str]:
         "each sum": sums.replace("_", " "),
         "result": data["result"],
         "confirmed": _CONFIRMED,
-        "chips": ", ".join(data["chips"]) or "none gives these bits",
+        "chips": chips,
         "our order": orders or "none gives these bits",
     }
 

@@ -10,8 +10,9 @@ import pytest
 from exactgrad import softfloat as sf
 from exactgrad.reveal import inference
 from exactgrad.reveal.blackbox import BlackBox
-from exactgrad.reveal.blocks import Blocks, find_blocks
+from exactgrad.reveal.blocks import find_blocks
 from exactgrad.reveal.inference import Unconfirmed, reveal
+from exactgrad.reveal.report import report_json
 from exactgrad.scripts.script import ScriptError
 from exactgrad.softfloat.tensor_cores import CHIPS
 from support.black_boxes import bfloat16, chain
@@ -110,6 +111,17 @@ def test_a_split_of_the_summed_axis_is_not_confirmed():
     assert isinstance(revealed(split), Unconfirmed)
 
 
+@pytest.mark.parametrize("n", [33, 36])
+def test_a_narrow_result_hides_no_split_near_the_end(n):
+    part = made_up(16, 25)
+
+    def split(a, b):
+        return float(bfloat16(np.float32(part(a[:32], b[:32])) + np.float32(part(a[32:], b[32:]))))
+
+    found = find_blocks(BlackBox(split, True, n), 10)
+    assert found is None or not found.chips
+
+
 def test_a_tree_is_never_taken_for_a_block():
     def backwards(a, b):
         return float(chain((bfloat16(a) * bfloat16(b))[::-1]))
@@ -117,10 +129,10 @@ def test_a_tree_is_never_taken_for_a_block():
     assert find_blocks(BlackBox(backwards, True, 3), 0) is None
 
 
-def test_too_few_terms_leave_the_length_open():
-    found = revealed(made_up(16, 25), 12)
-    assert isinstance(found, Blocks)
-    assert not found.fills_block
+def test_too_few_terms_leave_the_length_and_the_chip_open():
+    box = BlackBox(made_up(32, 25), True, 16)
+    report = report_json("dot", box, find_blocks(box, 10))
+    assert (report["kept_bits"], report["block_length"], report["chips"]) == (25, None, None)
 
 
 def test_the_command_reports_the_chips(tmp_path):
