@@ -83,8 +83,9 @@ def test_the_largest_block_needs_33_bits(backend, sign):
     )
     a[0, :16] /= 64
     found = primitive("mma:h100:binary16", "matmul", a, b)
-    assert_same_bits(found, restated("h100", "binary16", a, b))
-    assert abs(found.item()) > 64
+    right = restated("h100", "binary16", a, b)
+    assert_same_bits(found, right)
+    assert abs(right.item()) > 64
 
 
 @pytest.mark.parametrize("order", ["mma:h100:bfloat16", "mma:ada:fp8_e5m2"])
