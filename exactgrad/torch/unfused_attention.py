@@ -10,6 +10,7 @@ import torch
 
 from exactgrad.backends.orders import TensorCoreOrder
 from exactgrad.backends.selection import current_backend
+from exactgrad.errors import NotCoveredError
 from exactgrad.torch.dtypes import HALF_FORMATS, widened_from
 
 
@@ -32,6 +33,8 @@ def attention(
     """`aten._scaled_dot_product_attention_math`, with the scale after the product as when fused."""
     if is_causal and mask is not None:
         raise RuntimeError("attention takes no attn_mask when is_causal=True")
+    if torch._C._are_functorch_transforms_active():
+        raise NotCoveredError("torch.func cannot differentiate unfused attention on tensor cores")
     narrow = q.new_empty(0)
     q, k, v = q.float(), k.float(), v.float()
     if enable_gqa:

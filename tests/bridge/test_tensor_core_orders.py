@@ -97,6 +97,12 @@ def test_attention_with_dropout_is_pytorchs_but_on_tensor_cores(groups, settings
         torch.testing.assert_close(ours, pytorchs, atol=0.02, rtol=0.01)
 
 
+def test_torch_func_is_refused_on_unfused_attention():
+    attend, *values = WORK["unfused attention"]
+    with exact(), eg.use_order("mma:h100"), pytest.raises(eg.NotCoveredError, match="unfused"):
+        torch.func.grad(lambda *qkv: attend(*qkv).sum())(*(x.half() for x in values))
+
+
 def test_only_products_need_the_format():
     with exact(), eg.use_order("mma:v100"):
         assert torch.ones(3, dtype=torch.bfloat16).sum().item() == 3
