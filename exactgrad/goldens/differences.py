@@ -30,7 +30,7 @@ from exactgrad.goldens.golden import (
 from exactgrad.goldens.sketches import Movement, movement, sketch_of
 from exactgrad.io.text import counted
 from exactgrad.scripts.hooks import short_line
-from exactgrad.scripts.values import Value, missing_values
+from exactgrad.scripts.values import EVALUATED, RETURNED, Value, missing_values
 from exactgrad.scripts.weights import misplaced_weights
 
 THIS_RUN = "this run"
@@ -129,7 +129,8 @@ class Difference:
         if self.since < self.step - 1:
             where = f"after step {self.since}, and by {where}"
         if self.is_ending:
-            where = f"after the last step, {self.step}"
+            after = f"after the last step, {self.step}"
+            where = "in an evaluation between steps" if self.name == EVALUATED else after
         lines = [f"first difference: {where}"]
         for kind, noun in _NOUNS.items():
             if tensors := [tensor for tensor in self.tensors if tensor.kind == kind]:
@@ -244,21 +245,34 @@ def compare_endings(
     golden: Golden, actual: Sequence[Value], sides: Sides = _GOLDEN_AND_RUN
 ) -> Difference | None:
     missing = list(missing_values(golden.ending, actual))
+    # A `print` may be added, but one more call of a model is another evaluation.
+    added = list(missing_values([x for x in actual if x.kind == RETURNED], golden.ending))
+    if added and not missing:
+        return _in_ending(golden, added, [_lacks(added[0], sides.actual, sides.expected)])
     if not missing:
         names = ", ".join(islice(misplaced_weights(golden.ending, actual), 4))
         notes = [f"{' and '.join(sides)} hold the same weights, but not the same as {names}"]
         steps = golden.steps
         return Difference(steps, since=steps, notes=notes, is_ending=True) if names else None
     first = missing[0]
-    notes = [f"{sides.expected} {first.kind} {first.describe()}, and {sides.actual} did not"]
+    notes = [_lacks(first, sides.expected, sides.actual)]
     alike = (x for x in missing_values(actual, golden.ending) if x[:3] == first[:3])
     new = (x for x in alike if x.rank == first.rank)
     if other := next(new, None):
         where = f" at {short_line(other.line)}" if other.line else ""
         notes.append(f"{sides.actual} {other.kind} {other.number or 'another'}{where}")
+    return _in_ending(golden, missing, notes)
+
+
+def _lacks(value: Value, has: str, lacks: str) -> str:
+    return f"{has} {value.kind} {value.describe()}, and {lacks} did not"
+
+
+def _in_ending(golden: Golden, missing: list[Value], notes: list[str]) -> Difference:
     if missing[1:]:
         notes.append(f"  and {counted(len(missing) - 1, 'more value')}")
-    return Difference(golden.steps, since=golden.steps, notes=notes, is_ending=True)
+    name = EVALUATED if missing[0].kind == EVALUATED else ""
+    return Difference(golden.steps, name=name, since=golden.steps, notes=notes, is_ending=True)
 
 
 def is_same_graph(expected: Sequence[NodePin], actual: Sequence[NodePin]) -> bool:

@@ -19,7 +19,8 @@ from exactgrad.scripts.hooks import PACKAGE, frames, is_users, is_users_module, 
 
 # All but the held count in their order. Only the main thread's have one.
 RETURNED, READ, SAVED, HELD = "returned", "read", "saved", "held"
-VALUE_KINDS = (RETURNED, READ, SAVED, HELD)
+EVALUATED = "evaluated"  # read in an evaluation that a step follows
+VALUE_KINDS = (EVALUATED, RETURNED, READ, SAVED, HELD)
 MAX_VALUES = 10_000  # of each kind; the rest share one digest
 _MAX_EXPORTS = 1000
 
@@ -63,12 +64,18 @@ class Ending:
     def __init__(self) -> None:
         self._earlier, self._latest = _Stretch(), _Stretch()  # before the latest step, and since
         self._has_updates = False
-        self._of_ranks: list[Value] = []  # which no later step forgets
+        self.is_evaluating = False
+        # No later step forgets these:
+        self._of_ranks: list[Value] = []
+        self._evaluated = _Capped()
         self._thread = threading.get_ident()
         # The modules that call the user's code.
         self.starters = {f"{PACKAGE}.{name}" for name in ("script", "threads", "ranks")}
 
     def restart(self) -> None:
+        self.is_evaluating = False
+        for value in self._latest.evaluated.values:
+            self._evaluated.add(value)
         if self._has_updates:
             self._earlier.extend(self._latest)
         self._latest = _Stretch()
@@ -84,7 +91,9 @@ class Ending:
         if value.kind == HELD or threading.get_ident() != self._thread:
             self._latest.held.add((value._replace(kind=HELD), address))
         else:
-            self._latest.ordered[value.kind].add(value._replace(line=user_line()))
+            self._latest.ordered[value.kind].add(value := value._replace(line=user_line()))
+            if self.is_evaluating and value.kind == READ:
+                self._latest.evaluated.add(value._replace(kind=EVALUATED))
 
     def add_ranks(self, values: list[Value]) -> None:
         """Only the latest ranks' weights are those that the run ends with, and keep their names."""
@@ -98,7 +107,7 @@ class Ending:
         for value, _ in sorted(whole.held):
             held.add(value)
         own = (value for kind in (*whole.ordered.values(), held) for value in kind.values)
-        return [*self._of_ranks, *own]
+        return [*self._of_ranks, *self._evaluated.values, *own]
 
     def objects(self, names: dict[str, Any], is_opaque: Callable[[Any], bool]) -> Iterator[Any]:
         """Whatever the script's variables lead to, and those of the functions that took a step."""
@@ -118,6 +127,7 @@ class _Stretch:
 
     def __init__(self) -> None:
         self.ordered = {kind: _Capped() for kind in (RETURNED, READ, SAVED)}
+        self.evaluated = _Capped()
         self.held: set[tuple[Value, int]] = set()
         self.frames: list[FrameType] = []
 

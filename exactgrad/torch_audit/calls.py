@@ -4,9 +4,12 @@ A call that a backward() reaches is part of training, and its loss and gradients
 other goes with the next backward(), or is a step of its own in a script that does not train.
 """
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping, Set, ValuesView
 from dataclasses import dataclass, fields, is_dataclass
-from types import FunctionType, ModuleType
+from itertools import count
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -44,6 +47,7 @@ class Calls:
         self._waiting: list[_Call] = []
         self._elements = 0
         self._have_graphs = False
+        self.is_evaluating = False  # no call since the last step could lead to a backward()
 
     def add(self, outputs: list[tuple[str, Any]]) -> bool:
         """Tells whether no backward() is to be expected, so that `steps` are due."""
@@ -51,6 +55,7 @@ class Calls:
         for node in filter(None, [*(x.grad_fn for _, x in outputs), *_checkpoints()]):
             node.register_prehook(call.reach)
             self._have_graphs = True
+        self.is_evaluating = not self._have_graphs
         if self._is_full:
             call.outputs, call.digest = (
                 [],
@@ -93,30 +98,56 @@ def outputs_in(result: Any, name: str, around: tuple[int, ...] = ()) -> Iterator
     if isinstance(result, torch.Tensor):
         if not result.is_meta:
             yield name, torch.func.debug_unwrap(result)
-    elif isinstance(result, int | float | complex | str | np.generic | np.ndarray):
-        numbers = list(result.encode(errors="replace")) if isinstance(result, str) else result
-        array = np.array(numbers)
-        if array.dtype.kind in "biufc":
-            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-                tensor = torch.from_numpy(array)
-            yield name, tensor
+    elif (array := _numbers_of(result)) is not None:
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            tensor = torch.from_numpy(array)
+        yield name, tensor
     elif id(result) not in around:
+        around = (*around, id(result))
+        if isinstance(result, Set):  # whose order is luck
+            result = sorted(result, key=lambda part: _digests(outputs_in(part, name, around)))
         for key, part in _parts(result):
-            yield from outputs_in(part, f"{name}.{key}", (*around, id(result)))
+            yield from outputs_in(part, f"{name}.{key}", around)
+
+
+def _numbers_of(result: Any) -> Array | None:
+    if isinstance(result, int) and not -(2**63) <= result < 2**64:
+        result = hex(result)
+    if isinstance(result, str):
+        result = result.encode(errors="surrogatepass")
+    if isinstance(result, bytes | bytearray):
+        return np.array(list(result))
+    if isinstance(result, int | float | complex | np.generic | np.ndarray):
+        return array if (array := np.array(result)).dtype.kind in "biufc" else None
+    return None
+
+
+def _digests(outputs: Iterator[tuple[str, Any]]) -> list[str]:
+    return [digest_of(_array_of(x)) for _, x in outputs]
 
 
 def _parts(result: Any) -> list[tuple[Any, Any]]:
     if isinstance(result, Mapping):
         return list(result.items())
-    if isinstance(result, list | tuple):
-        return list(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
+    if isinstance(result, np.ndarray):  # of objects or text
+        return list(enumerate(result.ravel().tolist()))
+    if isinstance(result, list | tuple | deque | range | ValuesView):
+        return list(zip(getattr(result, "_fields", count()), result, strict=False))
     # A cache of keys and values grows with each token, and shows in the next call's logits.
     is_cache = is_within(str(type(result).__module__), "transformers.cache_utils")
     if is_cache or isinstance(result, torch.nn.Module | type | FunctionType | ModuleType):
         return []
     if is_dataclass(result):
         return [(field.name, getattr(result, field.name, None)) for field in fields(result)]
-    return list(getattr(result, "__dict__", {}).items())
+    slots = [
+        (name, getattr(result, name, None))
+        for kind in reversed(type(result).__mro__)
+        # Python's own, such as a path's, hold caches and what belongs to the machine.
+        if "__slots__" in vars(kind) and not is_within(kind.__module__, *sys.stdlib_module_names)
+        for name, member in vars(kind).items()
+        if isinstance(member, MemberDescriptorType)
+    ]
+    return [*slots, *getattr(result, "__dict__", {}).items()]
 
 
 def _array_of(tensor: Any) -> Array:

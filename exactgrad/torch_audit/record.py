@@ -154,6 +154,7 @@ class _Steps(Places):
             except ArgumentTypeError as error:
                 self._watch.coverage.gap(str(error))
             else:
+                self._watch.ending.is_evaluating = self._calls.is_evaluating
                 if are_due:
                     self._report_calls()
 
@@ -176,7 +177,12 @@ class _Steps(Places):
         asked = args[3]
         wanted = list(asked or leaves_under(roots))
         pinned = _pinned_roots(roots)
-        result = super().sweep(run, roots, *args, **kw)
+        try:
+            result = super().sweep(run, roots, *args, **kw)
+        except Exception:
+            if self._watch.follows:  # the script may go on, and the ending has forgotten these
+                self._report_calls()
+            raise
         wanted += [leaf for inner in self._inner_leaves if (leaf := inner()) is not None]
         self._inner_leaves.clear()
         found = (getattr(x, "grad", None) for x in wanted) if kw["accumulate_grad"] else result
@@ -259,6 +265,8 @@ class _Steps(Places):
         ]
         self._calls.has_swept = True
         self._leaves = [leaf for leaf in leaves.values() if isinstance(leaf, torch.Tensor)]
+        if self._watch.rank_pid and any(map(_is_shared_weight, self._leaves)):
+            self._watch.coverage.gap("a rank trains weights in shared memory, so steps may race")
         self._modules, self._called.modules, self._state = self._called.modules, {}, None
         self.shapes |= {leaf.shape for leaf in self._leaves}
         self.shapes.add(torch.Size([sum(leaf.numel() for leaf in self._leaves)]))
@@ -351,6 +359,10 @@ def _copy_of(tensor: Any) -> Array:
             tensor = torch._C._functorch.get_unwrapped(tensor)
         with torch._C._DisableFuncTorch():
             return np.array(host_view(tensor.detach()), order="C")
+
+
+def _is_shared_weight(leaf: Any) -> bool:
+    return isinstance(leaf, torch.nn.Parameter) and leaf.is_shared()
 
 
 def _is_float(value: Any) -> bool:

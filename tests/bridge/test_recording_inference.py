@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from support.goldens import exactgrad
 from support.watched import Scripts, as_first_version
 
 PRELUDE = """
     import collections, dataclasses, itertools, multiprocessing, types
     from concurrent.futures import ThreadPoolExecutor
-    import torch
+    import numpy, torch
     from torch import nn
 
     model = nn.Sequential(nn.Linear(3, 2), nn.Tanh())
@@ -86,6 +87,14 @@ def test_an_endless_script_stops(scripts, source):
         "torch.complex(x, x * N)",
         "N / 2",
         "str(N)",
+        "bytes([N])",
+        "2**70 + N",
+        "collections.deque([x * N])",
+        "{'a': x * N}.values()",
+        "{x * N, *(x + n for n in range(5))}",
+        "numpy.array([N, None])",
+        "numpy.array([str(N)])",
+        "[out := type('Out', (), {'__slots__': ['a']})(), setattr(out, 'a', x * N)]",
     ],
 )
 def test_every_number_in_a_result_counts(scripts, result):
@@ -107,8 +116,33 @@ def test_evaluation_between_steps_goes_with_the_next(scripts, call, changed):
 
 def test_evaluation_after_the_last_step_is_in_the_ending(scripts):
     assert scripts.record("step(); evaluate(1)")["steps"] == 1
-    assert scripts.verify("step(); evaluate(3); evaluate(1)")["exit"] == 0
+    assert scripts.verify("step(); evaluate(1); print(x)")["exit"] == 0
     assert scripts.verify("step(); evaluate(2)")["difference"]["is_ending"]
+    longer = scripts.verify("step(); evaluate(1); evaluate(3)")["difference"]
+    assert longer["notes"][0].startswith("this run returned a float32 tensor")
+
+
+def test_a_metric_between_steps_is_pinned(scripts):
+    source = """
+        for labels in 0, {}:
+            with torch.no_grad():
+                print((model(x) - labels).abs().mean().item())
+            loss = model(x).sum()
+            {}
+            loss.backward()
+    """
+    scripts.record(source.format(1, "print(loss.item())"))
+    assert scripts.verify(source.format(1, ""))["exit"] == 0
+    assert scripts.verify(source.format(2, ""))["exit"] == 1
+    report = exactgrad("verify", "s.json", "--script=script.py").output
+    assert "in an evaluation between steps" in report
+    assert "script.py:4" in report
+
+
+def test_a_backward_that_fails_hides_no_evaluation(scripts):
+    source = "step(); evaluate({})\ntry: x.sum().backward()\nexcept RuntimeError: pass"
+    scripts.record(source.format(1))
+    assert [scripts.verify(source.format(n))["exit"] for n in (1, 2)] == [0, 1]
 
 
 def test_a_golden_of_the_first_version_sees_no_calls(scripts):

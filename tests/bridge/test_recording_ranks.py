@@ -217,6 +217,12 @@ def test_a_collective_that_is_not_exact_is_a_gap(scripts, call, cause):
     assert any(word in report["error"] for word in cause.split("|"))
 
 
+def test_ranks_that_train_the_same_memory_are_a_gap(scripts):
+    source = "model = nn.Linear(1, 1){}\nrun(lambda rank: model(torch.ones(1)).backward())"
+    assert scripts.record(source.format(""))["exit"] == 0
+    assert "shared memory" in scripts.record(source.format(".share_memory()"))["error"]
+
+
 def test_ranks_that_were_started_otherwise_are_a_gap(scripts, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # loopback
     report = scripts.record("""
