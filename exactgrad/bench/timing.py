@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
-from time import perf_counter, sleep
+from time import perf_counter, process_time, sleep
 
 Work = Callable[[], object]
 
@@ -34,10 +34,16 @@ class Result:
         return None if self.goal is None else figure <= self.goal
 
 
-def seconds(work: Work, clock: Callable[[], float] = perf_counter) -> float:
-    start = clock()
+def seconds(work: Work) -> float:
+    start = perf_counter()
     work()
-    return clock() - start
+    return perf_counter() - start
+
+
+def processor_seconds(work: Work) -> float:
+    start = process_time()
+    work()
+    return process_time() - start
 
 
 def in_turns(sides: Mapping[str, Work], rounds: int, threads: int = 1) -> dict[str, float]:

@@ -7,10 +7,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from time import process_time
 
 from exactgrad.bench.pytorch import PEER, peer_module, torch_on
-from exactgrad.bench.timing import Result, seconds
+from exactgrad.bench.timing import Result, processor_seconds
 from exactgrad.errors import MissingDependencyError
 from exactgrad.scripts.script import ScriptError, as_main
 
@@ -73,7 +72,7 @@ def tracing(rounds: int) -> Iterator[Result]:
         script.write_text(_GPT, encoding="utf-8")
         sides = partial(_traced, script), partial(_plain, script)
         for steps in (2, *[_STEPS] * min(rounds, _SLOW_ROUNDS)):
-            times.append([seconds(partial(side, str(steps)), process_time) for side in sides])
+            times.append([processor_seconds(partial(side, str(steps))) for side in sides])
     ours, theirs = map(median, zip(*times[1:], strict=True))
     yield Result(f"trace, {_STEPS} steps of nanoGPT", 1, ours, PEER, theirs, _TIME_GOAL)
 
