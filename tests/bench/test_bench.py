@@ -38,10 +38,10 @@ def test_a_goal_bounds_the_ratio_or_else_the_time(result, meets):
 
 
 def test_the_command_reports_ratios(monkeypatch):
-    monkeypatch.setattr(products, "_SIZES", [(8, 9, 10)])
+    monkeypatch.setattr(products, "_SIZES", [(8, 9, 10)] * 2)
     arguments = ["bench", "MatMul", "softfloat", "--threads", "1", "--rounds", "1"]
     rows = json.loads(CliRunner().invoke(main, [*arguments, "--json"]).stdout)["results"]
-    assert [row["work"] for row in rows[2:4]] == ["a bᵀ, 8 × 9 × 10", "softfloat.add"]
+    assert [rows[n]["work"] for n in (2, 8)] == ["a bᵀ, 8 × 9 × 10", "softfloat.add"]
     assert rows[0]["ratio"] == rows[0]["ours"] / rows[0]["theirs"]
     assert "aᵀ b, 8 × 9 × 10" in CliRunner().invoke(main, arguments).stdout
 
