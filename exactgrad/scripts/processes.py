@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from multiprocessing import forkserver, spawn
+from multiprocessing import spawn
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -77,8 +77,9 @@ class Processes:
             hooks.enter_context(wrapped(spawn, "get_preparation_data", self._prepare))
             hooks.enter_context(wrapped(BaseProcess, "start", self._start))
             hooks.enter_context(listening(self._on_event))
-            if sys.platform != "win32":
+            if sys.platform not in ("win32", "emscripten", "wasi"):  # which have no fork
                 import _posixsubprocess
+                from multiprocessing import forkserver
 
                 hooks.enter_context(wrapped(_posixsubprocess, "fork_exec", self._fork_exec))
                 server = forkserver.ForkServer

@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe, parent_process
-from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from tempfile import SpooledTemporaryFile
 from time import sleep
@@ -200,6 +199,8 @@ class Ranks:
                     raise stop from None
 
     def _merge(self) -> None:
+        from multiprocessing.connection import wait  # which WebAssembly cannot import
+
         is_lockstep = True
         while live := {rank.pipe: rank for rank in self._ranks if rank.ending is None}:
             is_any_held = any(rank.is_held for rank in self._ranks)
