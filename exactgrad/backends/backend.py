@@ -23,6 +23,7 @@ from exactgrad.backends.arrays import (
 )
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.backends.kernels import Kernels
+from exactgrad.backends.numpy.binary64 import Binary64Kernels
 from exactgrad.backends.orders import DEFAULT_ORDER, Order, TensorCoreOrder, find_order
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
@@ -71,7 +72,7 @@ class Backend:
         """The same primitives and order in binary64. `cast` takes arrays there and back."""
         if self.format is BINARY64:
             return self
-        return Backend(self.kernels.in_binary64(), self.order, self.numerics)
+        return Backend(self.kernels.in_binary64() or Binary64Kernels(), self.order, self.numerics)
 
     @cached_property
     def scalar_cores(self) -> "Backend":

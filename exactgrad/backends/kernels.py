@@ -8,8 +8,7 @@ A masked term is +0 and keeps its place, whatever its operands are.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,10 +28,9 @@ class Kernels(ABC):
     name: str
     format: Format = BINARY32
 
-    def in_binary64(self) -> "Kernels":
-        """The kernels that do the same in binary64. Unless a backend has its own, the host's."""
-        # Imported here because they are `Kernels` themselves.
-        return cast(Kernels, import_module("exactgrad.backends.numpy.binary64").Binary64Kernels())
+    def in_binary64(self) -> "Kernels | None":
+        """The kernels that do the same in binary64, or None to leave that to the host's."""
+        return None
 
     def describe(self) -> str:
         """What it computes with, for reports."""
