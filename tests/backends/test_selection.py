@@ -70,7 +70,10 @@ def test_a_block_in_one_thread_leaves_the_others_alone():
 def test_unknown_names_are_refused_with_the_choices(name):
     with pytest.raises(BackendError, match="choose from reference, numpy"), use_backend(name):
         pass
-    with pytest.raises(ArgumentError, match="choose from runs, sequential"), use_order(name):
+    with (
+        pytest.raises(ArgumentError, match="choose from runs, runs:fma, sequential"),
+        use_order(name),
+    ):
         pass
 
 
