@@ -64,9 +64,9 @@ class TrainingJob:
         self.source = source = (
             _NewModel(options, text) if base is None else _FinetunedModel(options, text, base, out)
         )
-        _check_outputs([text_path, *source.reads], golden_path, out, plot, source.extra_files)
         outputs = [golden_path, out, plot]
         self.checkpoints = _Checkpoints(every, resume, folder, text_path, outputs, notify, warn)
+        _check_outputs([text_path, *source.reads], golden_path, out, plot, source.extra_files)
         with use_numerics(self.checkpoints.numerics()):
             self._header = source.header(order, golden_path is not None or self.checkpoints.is_on)
 
