@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
+from exactgrad import use_numerics
 from exactgrad.checkpoints import format as snapshots
 from exactgrad.checkpoints.format import DamagedCheckpointError, checkpoint_bytes, parse_checkpoint
 from exactgrad.errors import FileError
@@ -28,7 +29,8 @@ def test_the_stored_checkpoint_is_verified_resumed_and_written_alike(tmp_path, m
     Path("run.json").unlink()
     assert "after step 2" in exactgrad(*command, "--golden=run.json", "--resume").output
     assert Path("run.json").read_bytes() == (STORED / "run.json").read_bytes()
-    exactgrad(*command, "--checkpoints=new", "--checkpoint-every=2")
+    with use_numerics(1):
+        exactgrad(*command, "--checkpoints=new", "--checkpoint-every=2")
     assert contents(STORED / "run.checkpoints").items() < contents("new").items()
 
 

@@ -13,7 +13,18 @@ from exactgrad.errors import ArgumentError, ArgumentTypeError
 from support.softfloat_oracles import INFINITY, NAN
 
 ONE, THREE, B = 0x3F800000, 0x40400000, 0x4B800000
+INTEGERS = (int, np.uint32, np.int64, np.uint64)
 TAKES_PATTERNS = sorted(set(sf.__all__) - {"Context", "Flags", "parse", "from_number"})
+
+
+def mma_of_one_term(a, b, c):
+    """Integers are cut to bfloat16's bits, as it takes no others."""
+    a, b = (type(x)(int(x) & ~0xFFFF) if type(x) in INTEGERS else x for x in (a, b))
+    return sf.mma([a], [b], c)
+
+
+def function_named(name):
+    return mma_of_one_term if name == "mma" else getattr(sf, name)
 
 
 def operand_count(function):
@@ -23,7 +34,7 @@ def operand_count(function):
 @pytest.mark.parametrize("name", TAKES_PATTERNS)
 @pytest.mark.parametrize("other", [0, ONE, INFINITY, NAN])
 def test_anything_but_a_pattern_is_refused(name, other):
-    function = getattr(sf, name)
+    function = function_named(name)
     too_wide = 1 << {"from_binary16": 16, "from_bfloat16": 16, "from_binary64": 64}.get(name, 32)
     bad = [(value, ArgumentTypeError) for value in (1.0, np.float32(0), "1", None, True, np.True_)]
     bad += [(value, ArgumentError) for value in (-1, np.int32(-1), too_wide, 10**5000)]
@@ -38,7 +49,7 @@ def test_anything_but_a_pattern_is_refused(name, other):
 @pytest.mark.parametrize("name", sorted(set(TAKES_PATTERNS) - {"to_fraction"}))
 @pytest.mark.parametrize("a", [0, 0xC0490FDB, 0x7F7FFFFF, INFINITY, 0xFF800001])
 def test_numpy_integers_act_as_ints(name, a):
-    function = getattr(sf, name)
+    function = function_named(name)
     operands = [a >> 16 if name.startswith("from") and "16" in name else a] * operand_count(
         function
     )
@@ -133,7 +144,7 @@ def test_no_float_turns_up_while_running():
         if event == "return" and frame.f_globals["__name__"].startswith(sf.__name__):
             kinds.update(map(type, (value, *frame.f_locals.values())))
 
-    functions = [getattr(sf, name) for name in TAKES_PATTERNS if name != "to_float"]
+    functions = [function_named(name) for name in TAKES_PATTERNS if name != "to_float"]
     calls = [(function, operand_count(function)) for function in functions]
     previous = sys.getprofile()
     sys.setprofile(watch)
