@@ -34,13 +34,19 @@ _SELECTING = frozenset(_CHOICES.split())
 
 
 class Inputs(dict[int, int]):
-    """For each step, a digest of the data from outside PyTorch and of the generators' states."""
+    """For each step, a digest of what came from outside PyTorch, and of the generators' states."""
 
     def note(self, step: int, operator: Operator, args: Args, kwargs: Kwargs) -> None:
-        if operator is LIFT:
-            self[step] = digests.digest_of(args[0], self.get(step, 0))
-        elif digests.draws(operator, args, kwargs):
-            self[step] = digests.generator_digest(args, kwargs) ^ self.get(step, 0) >> 1
+        values = [*args, *kwargs.values()]
+        found = [x for x in values if type(x) in (int, float) and x == x]
+        for x in tensors_in(values):
+            if x.layout is torch.strided and not x.is_nested:
+                # A loader's workers hand over shared memory, and Python chooses where to slice.
+                is_foreign = operator is LIFT or (x.is_cpu and x.is_shared())
+                found.append(digests.digest_of(x) if is_foreign else x.storage_offset())
+        if digests.draws(operator, args, kwargs):
+            found.append(digests.generator_digest(args, kwargs))
+        self[step] = hash((self.get(step, 0), *found))
 
     def steps_unlike(self, other: "Inputs") -> set[int]:
         return {step for step, _ in self.items() ^ other.items()}
@@ -77,11 +83,13 @@ def measure_envelope(
                 radii[x] = max(radius, distance(ours[x], theirs[x]) if x in theirs else math.inf)
             given, noisy = plain[step].arguments, run.snapshots[step].arguments
             envelope.computed |= {x for x in given if repr(given[x]) != repr(noisy.get(x))}
-    # Inputs may be made of noisy results, or only by a first import. A run without noise tells.
+    # Inputs may be made of noisy results, or only by a first import. Runs without noise tell.
     last = max(envelope.radii, default=0)
     if envelope.radii and min(inputs.steps_unlike(run.inputs), default=math.inf) <= last:
         control = rerun(None).inputs
         varying = control.steps_unlike(inputs) & control.steps_unlike(run.inputs)
+        if varying:
+            varying &= control.steps_unlike(rerun(None).inputs)
         if (first := min(varying, default=math.inf)) <= last:
             warn(f"from step {first:,} each run has other data or random draws, so no envelope")
             envelope.radii = {n: radii for n, radii in envelope.radii.items() if n < first}

@@ -177,14 +177,15 @@ class _TracedRun(SketchingWatcher):
 
     def operation(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         traits = traits_of(operator)
+        place = self._place(operator, traits)
+        if place and place.step <= self._kept_steps and threading.get_ident() == self._thread:
+            self.inputs.note(place.step, operator, args, kwargs)
         if traits.allocates or (traits.copies and digests.is_unwritten(args[0])):
             digests.set_origin(unwritten := operator(*args, **kwargs))
             return unwritten
-        if not (place := self._place(operator, traits)):
+        if not place:
             return operator(*args, **kwargs)
         self.steps.note_arguments(place, traits, args, kwargs)
-        if place.step <= self._kept_steps and threading.get_ident() == self._thread:
-            self.inputs.note(place.step, operator, args, kwargs)
         is_random = traits.is_seeded and digests.draws(operator, args, kwargs)
         state = [digests.generator_digest(args, kwargs)] if is_random else []
         inputs = digests.inputs_digest((*args, *kwargs.values(), *state), bool(traits.written))

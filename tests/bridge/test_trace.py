@@ -231,15 +231,25 @@ def test_renamed_modules_and_an_update_by_hand_are_rounding():
     assert diff_of("--noise 3", "-- refactored", source)["verdict"] == "rounding"
 
 
-def test_data_that_vary_from_run_to_run_give_no_envelope():
-    jitter = "data = data + np.random.default_rng().normal(0, 1e-4, (6, 4)).astype('f4')"
+@pytest.mark.parametrize(
+    "jitter",
+    [
+        "data = data + np.random.default_rng().normal(0, 1e-4, (6, 4)).astype('f4')",
+        "model[0].bias.data.mul_(np.random.default_rng().normal(1, 1e-4))",
+        "model[0].bias.data += torch.rand(10**6)[np.random.default_rng().integers(1e6)] / 1e3",
+        "model[0].bias.data.add_(next(iter(torch.utils.data.DataLoader([0], None, num_workers=1, "
+        "collate_fn=lambda _: torch.tensor(np.random.default_rng().normal(0, 1e-4, 8))))))",
+    ],
+    ids=["array", "number", "slice", "worker"],
+)
+def test_data_that_vary_from_run_to_run_give_no_envelope(jitter):
     report = diff_of("--noise 3 -- data", "-- data", TRAINING.replace("data[0, 0] = 0.5", jitter))
     assert report["verdict"] == "different"
     assert report["warnings"][0].startswith("from step 3 each run has other data")
 
 
 def test_data_made_of_results_keep_the_envelope():
-    source = TRAINING + "    torch.tensor(loss.item())\n"
+    source = TRAINING + "    torch.tensor(loss.item()) * loss.item()\n"
     assert diff_of("--noise 3", "-- refactored", source)["verdict"] == "rounding"
 
 
