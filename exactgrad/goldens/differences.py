@@ -30,7 +30,7 @@ from exactgrad.goldens.golden import (
 from exactgrad.goldens.sketches import Movement, movement, sketch_of
 from exactgrad.io.text import counted
 from exactgrad.scripts.hooks import short_line
-from exactgrad.scripts.values import EVALUATED, RETURNED, Value, missing_values
+from exactgrad.scripts.values import EVALUATED, Value, further_calls, missing_values
 from exactgrad.scripts.weights import misplaced_weights
 
 THIS_RUN = "this run"
@@ -245,8 +245,7 @@ def compare_endings(
     golden: Golden, actual: Sequence[Value], sides: Sides = _GOLDEN_AND_RUN
 ) -> Difference | None:
     missing = list(missing_values(golden.ending, actual))
-    # A `print` may be added, but one more call of a model is another evaluation.
-    added = list(missing_values([x for x in actual if x.kind == RETURNED], golden.ending))
+    added = further_calls(golden.ending, actual)
     if added and not missing:
         return _in_ending(golden, added, [_lacks(added[0], sides.actual, sides.expected)])
     if not missing:

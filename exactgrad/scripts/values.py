@@ -4,7 +4,7 @@ import gc
 import hashlib
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
@@ -192,6 +192,14 @@ def missing_values(expected: Sequence[Value], actual: Sequence[Value]) -> Iterat
             else:
                 del digests[found]
                 start = 0 if kind == HELD else found
+
+
+def further_calls(expected: Sequence[Value], actual: Sequence[Value]) -> list[Value]:
+    """Those of an evaluation that ran longer. A line with no pinned call is an added `print`."""
+    calls = [value for value in actual if value.kind == RETURNED]
+    added = list(missing_values(calls, expected))
+    pinned = Counter(value.line for value in calls) - Counter(value.line for value in added)
+    return [value for value in added if value.line is None or value.line in pinned]
 
 
 class RoundTrips:

@@ -120,5 +120,5 @@ def test_a_bfloat16_checkpoint_loads_and_generates(tmp_path):
             choices = {"top_k": 20, "top_p": 0.9, "temperature": 0.7, "repetition_penalty": 1.1}
             samples.append(model.generate(**prompt, do_sample=True, **choices).tolist())
         assert samples[0] == samples[1] != samples[2]
-        with pytest.raises(eg.NotCoveredError, match=r"test_models.py:\d+ .* bfloat16"):
-            loss_of(model.bfloat16())
+        wide = loss_of(model).item()
+        assert 0 < abs(loss_of(model.bfloat16()).item() - wide) < wide / 100

@@ -116,7 +116,7 @@ def test_evaluation_between_steps_goes_with_the_next(scripts, call, changed):
 
 def test_evaluation_after_the_last_step_is_in_the_ending(scripts):
     assert scripts.record("step(); evaluate(1)")["steps"] == 1
-    assert scripts.verify("step(); evaluate(1); print(x)")["exit"] == 0
+    assert scripts.verify("step(); evaluate(1); print(model(x))")["exit"] == 0
     assert scripts.verify("step(); evaluate(2)")["difference"]["is_ending"]
     longer = scripts.verify("step(); evaluate(1); evaluate(3)")["difference"]
     assert longer["notes"][0].startswith("this run returned a float32 tensor")

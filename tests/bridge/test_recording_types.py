@@ -62,7 +62,7 @@ def test_a_golden_names_the_type_and_holds_its_bits(dtype, half, one):
         }
     ]
     assert {pin["name"]: pin["dtype"] for pin in step["outputs"] + step["state"]} == dict.fromkeys(
-        ["loss", "seen", "leaf0", "leaf0/momentum_buffer"], dtype
+        ["loss", "Identity", "seen", "leaf0", "leaf0/momentum_buffer"], dtype
     )
     assert exactgrad(*VERIFY).exit_code == 0
 
