@@ -38,6 +38,8 @@ _GENERATED = re.compile(r"(?<=<!-- operator samples -->\n).*?(?=<!-- end -->)", 
 # Samples are made on the bridge, to be the same everywhere. These are huge, and plain PyTorch
 # draws them alike at every SIMD level, since their ranges are powers of two.
 _MADE_PLAINLY = {"grid_sampler_3d"}
+# The bridge refuses these, and a step in making their samples too.
+_MADE_PLAINLY |= {"sparse.sampled_addmm", "sparse.mm", "linalg.ldl_solve"}
 # Of equal elements these may pick any, and the gradient follows the pick.
 _FREE_TIES = {"topk", "kthvalue", "median", "nanmedian", "mode"}
 # These may give any vector the other sign. Their samples name results that do not depend on it.
