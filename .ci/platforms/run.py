@@ -64,7 +64,8 @@ def held_down(level: str, numpy_level: str, cpu: str, space: Workspace) -> None:
     # The same kernels, from the cache, on a processor that would trap a wider instruction.
     # Nothing is held down here: both libraries have to find the level by themselves.
     python = emulator("x86_64")
-    space.install(python, "x86_64", "numpy", "llvmlite")
+    # With Debian's numpy: the OpenBLAS in PyPI's would obey the host's OPENBLAS_CORETYPE, and trap.
+    space.install(python, "x86_64", "llvmlite")
     space.check(python, x86_claims(level), "native", "ops-*", proofs=(), QEMU_CPU=cpu)
 
 
