@@ -8,6 +8,12 @@ typedef unsigned long long u64;
 
 __device__ __forceinline__ i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
+// Hides where a condition comes from. NVRTC turns x < 0 ? x : 0 into min.f32, which gives -0 for -0.
+__device__ __forceinline__ bool opaque(int condition) {
+  asm("" : "+r"(condition));
+  return condition;
+}
+
 // Finds a row-major position in N arrays at once.
 template <int N>
 struct Walk {

@@ -21,7 +21,7 @@ _EXPRESSIONS = {
     "and": "{0} & {1}",
     "or": "{0} | {1}",
     "not": "!{0}",
-    "select": "{0} ? {1} : {2}",
+    "select": "opaque({0}) ? {1} : {2}",
     "shift_left": "(i64)((u64){0} << {detail})",
     "shift_right": "(i64)((u64){0} >> {detail})",
     "widen": "(double){0}",

@@ -9,7 +9,7 @@ from exactgrad.backends.reference import ReferenceKernels
 from exactgrad.errors import BackendError
 from exactgrad.softfloat.formats import INFINITY, ONE
 
-_BIG = 0x4B800000
+_BIG, _MINUS_ZERO = 0x4B800000, 0x80000000
 # a · a + c is 0, or 2⁻²⁴ if it is fused.
 _A, _C = 0x3F800800, 0xBF801000
 
@@ -39,6 +39,7 @@ _CHECKS = {
     "a product and a sum left unfused": _mapped(lambda a, c: a * a + c, [_A], [_C]),
     "the terms of a sum left unfused": _dot([_C, _A], [ONE, _A]),
     "NaN": _mapped(lambda x: select(x - x == 0, x, x * 0), [CANONICAL_NAN, INFINITY, ONE]),
+    "a choice between zeros": _mapped(lambda x: select(x < 0, x, 0), [_MINUS_ZERO, CANONICAL_NAN]),
     "division and square roots": _mapped(lambda x: sqrt(x) / (x + 1), [1, *_SPREAD]),
     "exp": _mapped(exp, [ONE, 0xC2C80000, *_SPREAD]),
 }
