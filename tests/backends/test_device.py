@@ -1,6 +1,11 @@
 """What only the CUDA backend has: arrays of its own, grids, and two sizes of tile."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from ctypes import memmove
+from functools import cache
+from importlib import import_module
+from threading import Barrier, BrokenBarrierError
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,12 +15,13 @@ from hypothesis.extra.numpy import array_shapes, basic_indices
 from hypothesis.strategies import data
 
 import exactgrad as eg
-from exactgrad.backends.cuda import CudaKernels, driver, selftest
+from exactgrad.backends.cuda import CudaKernels, driver, launch, selftest
 from exactgrad.backends.cuda.arrays import DeviceArray
 from exactgrad.backends.cuda.driver import Buffer
 from exactgrad.backends.numpy import NumpyKernels
 from exactgrad.backends.selection import current_backend
-from exactgrad.backends.spans import causal_rows
+from exactgrad.backends.spans import Spans, causal_rows
+from exactgrad.backends.trace import trace
 from support.floats import assert_same_bits, moderate
 from support.layouts import laid_out, rngs
 from support.seam import assert_agrees
@@ -113,6 +119,67 @@ def test_offsets_past_32_bits(cuda, request, tmp_path, monkeypatch):
         assert_same_bits(compute(cuda, far), compute(plain, host))
 
 
+def in_two_threads(work):
+    with ThreadPoolExecutor(2) as threads:
+        return [each.result() for each in [threads.submit(work) for _ in range(2)]]
+
+
+def meeting(function):
+    """Holds each call until another thread makes one too, if another can."""
+    both = Barrier(2, timeout=0.5)
+
+    def call(*arguments):
+        with suppress(BrokenBarrierError):
+            both.wait()
+        return function(*arguments)
+
+    return call
+
+
+@on_cuda
+def test_arrays_cross_threads_whatever_their_streams(cuda):
+    """A new thread for each product, with a stream of its own, which it keeps."""
+    cupy = import_module("cupy")
+
+    def step(x):
+        stream = cupy.cuda.Stream(non_blocking=True)
+        stream.use()
+        with eg.use_backend("cuda"):
+            y = x @ w
+        assert cupy.cuda.get_current_stream() is stream
+        return y
+
+    x = expected = eg.tensor(values(40, 40))
+    w = eg.tensor(values(40, 40, 1)[..., 0] / 64)
+    for _ in range(3):
+        with ThreadPoolExecutor(1) as thread:
+            x = thread.submit(step, x).result()
+        with eg.use_backend("numpy"):
+            expected = expected @ w
+    assert_same_bits(x.numpy(), expected.numpy())
+
+
+@on_cuda
+def test_threads_that_bring_one_mask_at_once_share_its_memory(cuda, monkeypatch):
+    spans = Spans(np.zeros(2, np.int64), np.ones(2, np.int64), 2)
+    monkeypatch.setattr(driver, "upload", meeting(driver.upload))
+    assert in_two_threads(lambda: launch.span_words(spans)) == [launch.span_words(spans)] * 2
+
+
+@on_cuda
+def test_threads_that_start_at_once_open_one_device(cuda, monkeypatch):
+    monkeypatch.setattr(driver, "_open", cache(meeting(driver._open.__wrapped__)))
+    first, second = in_two_threads(driver._session)
+    assert first is second
+
+
+class _Minimizing(NumpyKernels):
+    def map(self, formula, operands, *rest):
+        is_choice = any(step.op == "lt" for step in trace(formula, len(operands)).instructions)
+        ys = super().map(formula, operands, *rest)
+        return [np.where(y == 0, np.copysign(y, operands[0]), y) for y in ys] if is_choice else ys
+
+
 class _Flushing(NumpyKernels):
     def map(self, *arguments):
         return tuple(y * (abs(y) >= 2.0**-126) for y in super().map(*arguments))
@@ -123,7 +190,9 @@ class _Fusing(NumpyKernels):
         return (a.astype(np.float64) @ b).astype(np.float32)
 
 
-@pytest.mark.parametrize(("faulty", "what"), [(_Flushing, "subnormals"), (_Fusing, "unfused")])
+@pytest.mark.parametrize(
+    ("faulty", "what"), [(_Flushing, "subnormals"), (_Fusing, "unfused"), (_Minimizing, "zeros")]
+)
 def test_the_self_test_refuses_a_faulty_device(faulty, what):
     selftest.check(NumpyKernels())
     with pytest.raises(eg.BackendError, match=f"failed its self-test of .*{what}"):

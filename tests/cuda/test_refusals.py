@@ -21,6 +21,8 @@ LACKS = {
         "needs NVRTC: pip install 'exactgrad[cuda]'",
     ),
     "driver": (WITH_SHIM, "no NVIDIA driver"),
+    "a driver for CuPy": (WITH_SHIM, "driver is for CUDA 12.9, but this CuPy needs 13"),
+    "a driver for NVRTC": (WITH_SHIM, "driver is for CUDA 12.9, but this NVRTC needs 13"),
     "device": (WITH_SHIM, "no CUDA device"),
     "memory": (WITH_SHIM, "out of memory"),
 }

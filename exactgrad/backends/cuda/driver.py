@@ -1,15 +1,16 @@
 """Memory, copies and launches, through CuPy, which computes nothing for us.
 
 CuPy's current device and stream belong to the thread, and the user's own code may change them.
-So each call here enters the device that was current at first use, and its legacy default stream.
-That one stream orders all threads' kernels and copies, and makes it safe to reuse a buffer that
-was dropped while a kernel still waits to read it.
+So each call here enters the device that was current at first use, and its legacy default stream,
+and then puts the thread's own back. That one stream orders all threads' kernels and copies, and
+makes it safe to reuse a buffer that was dropped while a kernel still waits to read it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from threading import Lock
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -23,6 +24,7 @@ Launch = Callable[[int, int, Sequence[int]], None]
 
 _WORD_MASK = (1 << 64) - 1
 _OUT_OF_MEMORY, _NO_DEVICE = 2, 100  # the same numbers in the runtime's API and the driver's
+_opening = Lock()
 
 
 class Memory(Protocol):
@@ -30,9 +32,17 @@ class Memory(Protocol):
     def ptr(self) -> int: ...
 
 
+class _LegacyStream:
+    """Not `Stream.null`, which CUPY_CUDA_PER_THREAD_DEFAULT_STREAM makes each thread's own."""
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, 1  # the protocol's version, and cudaStreamLegacy
+
+
 class _Session(NamedTuple):
     cuda: Any  # cupy.cuda
     device: Any
+    stream: Any
     pool: Any  # our own, since a user may give CuPy any allocator
     architecture: str
     description: str
@@ -58,8 +68,13 @@ def _refusal(error: Exception) -> BackendError:
     return BackendError("the CUDA device failed: " + str(error).partition("\n")[0])
 
 
-@cache
 def _session() -> _Session:
+    with _opening:  # or two threads could each open their own device
+        return _open()
+
+
+@cache
+def _open() -> _Session:
     cupy = _import_cupy()
     cuda, runtime = cupy.cuda, cupy.cuda.runtime
     try:
@@ -69,6 +84,13 @@ def _session() -> _Session:
             raise BackendError("the cuda backend found no NVIDIA driver")
         if major < 12:
             raise BackendError(f"the NVIDIA driver is for {driver}; the cuda backend needs 12")
+        # Beside PyTorch's NVRTC 13, even the bindings for CUDA 12 load that one.
+        for name, needs in ("CuPy", runtime.runtimeGetVersion() // 1000), ("NVRTC", nvrtc.major()):
+            if major < needs:
+                raise BackendError(
+                    f"the NVIDIA driver is for {driver}, but this {name} needs {needs}: update "
+                    f"the driver, or in a new environment {nvrtc.INSTALL}"
+                )
         runtime.getDeviceCount()  # raises if there is none
         device = cuda.Device()
         facts = runtime.getDeviceProperties(device.id)
@@ -80,7 +102,8 @@ def _session() -> _Session:
         f"NVRTC {nvrtc.version()}, CuPy {cupy.__version__}"
     )
     architecture = nvrtc.architecture_for(capability)
-    return _Session(cuda, device, cuda.MemoryPool(), architecture, description)
+    stream = cuda.Stream.from_external(_LegacyStream())
+    return _Session(cuda, device, stream, cuda.MemoryPool(), architecture, description)
 
 
 @contextmanager
@@ -88,8 +111,14 @@ def _entered() -> Iterator[_Session]:
     session = _session()
     cuda = session.cuda
     try:
-        with session.device, cuda.Stream.null:
-            yield session
+        with session.device:
+            # Not `with stream`, whose exit forgets a stream that the user chose with `use()`.
+            theirs = cuda.get_current_stream()
+            session.stream.use()
+            try:
+                yield session
+            finally:
+                theirs.use()
     except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
         raise _refusal(error) from error
 

@@ -54,7 +54,8 @@ def span_words(spans: Spans | None) -> list[int]:
     if spans is None:
         return [0, 0, 0]
     if spans not in _bounds:
-        _bounds[spans] = Buffer.holding(np.stack(spans.bounds, axis=1))
+        # Never replaced: another thread may be about to launch with the first one's address.
+        _bounds.setdefault(spans, Buffer.holding(np.stack(spans.bounds, axis=1)))
     return [_bounds[spans].address, len(spans.first), spans.period]
 
 

@@ -10,7 +10,8 @@ from exactgrad.backends.cache import recall, remember
 from exactgrad.errors import BackendError
 from exactgrad.io.packages import is_installed
 
-INSTALL_HINT = "pip install 'exactgrad[cuda]'"
+INSTALL = "pip install 'exactgrad[cuda]'"
+INSTALL_HINT = f"{INSTALL}, or beside PyTorch 'exactgrad[cuda13]'"
 OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false", "--prec-div=true", "--prec-sqrt=true")
 
 
@@ -36,6 +37,10 @@ def _call(name: str, *arguments: Any) -> Any:
 
 def version() -> str:
     return "{}.{}".format(*_call("nvrtcVersion"))
+
+
+def major() -> int:
+    return int(_call("nvrtcVersion")[0])
 
 
 def targets() -> list[int]:

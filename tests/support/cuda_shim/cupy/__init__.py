@@ -1,7 +1,8 @@
 """The part of CuPy that exactgrad's driver.py calls, running the same CUDA source on the host.
 
 Put the folder above this one on the path to use it. CUDA_SHIM_LACKS takes away the `driver`, the
-`device` or the `memory`. CUDA_SHIM_SOURCES names a folder that gets every source that is loaded.
+`device`, the `memory`, or `a driver for CuPy` or `for NVRTC`. CUDA_SHIM_SOURCES names a folder
+that gets every source that is loaded.
 """
 
 from exactgrad.backends.cuda import nvrtc
@@ -14,4 +15,5 @@ __version__ = "shim"
 # A host cannot run a cubin, so the module gets the source, and the kernel cache gets nothing.
 nvrtc.image = lambda source, architecture: source.encode()
 nvrtc.targets = lambda: [75]
+nvrtc.major = lambda: 13 if cuda.lacks("a driver for NVRTC") else 12
 nvrtc.version = lambda: "not used"

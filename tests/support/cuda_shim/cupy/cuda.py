@@ -11,10 +11,11 @@ import numpy as np
 from . import building
 
 CAPACITY = 8 << 30
+LEGACY = 1  # cudaStreamLegacy
 POISON = 0xFF  # NaN as a float
 GUARD = bytes([POISON]) * 256
 
-_entered = threading.local()
+_thread = threading.local()
 _overruns = []
 
 
@@ -28,41 +29,50 @@ class CUDADriverError(RuntimeError):
     pass
 
 
-def _lacks(what):
+def lacks(what):
     return os.environ.get("CUDA_SHIM_LACKS") == what
 
 
 def _check_state():
-    assert vars(_entered).get("Device"), "a call relied on the thread's current device"
-    assert vars(_entered).get("Stream"), "a call relied on the thread's current stream"
+    assert vars(_thread).get("entered"), "a call relied on the thread's current device"
+    # Handle 0 will not do: CUPY_CUDA_PER_THREAD_DEFAULT_STREAM makes it each thread's own stream.
+    assert get_current_stream().ptr == LEGACY, "a call was on a stream that other threads are not"
     if _overruns:
         raise AssertionError(f"a write went outside a buffer of {_overruns.pop()} bytes")
 
 
-class _Current:
+class Device:
+    id = 0
+
     def __enter__(self):
-        self._nest(1)
+        _thread.entered = vars(_thread).get("entered", 0) + 1
 
     def __exit__(self, *error):
-        self._nest(-1)
-
-    def _nest(self, step):
-        name = type(self).__name__
-        setattr(_entered, name, getattr(_entered, name, 0) + step)
-
-
-class Device(_Current):
-    id = 0
+        _thread.entered -= 1
 
     def synchronize(self):
         _check_state()
 
 
-class Stream(_Current):
-    pass
+class Stream:
+    def __init__(self, ptr=None, non_blocking=False):
+        self.ptr = ptr
+
+    @classmethod
+    def from_external(cls, stream):
+        version, ptr = stream.__cuda_stream__()
+        assert version == 0
+        return cls(ptr)
+
+    def use(self):
+        _thread.stream = self
 
 
-Stream.null = Stream()
+Stream.null = Stream(0)
+
+
+def get_current_stream():
+    return vars(_thread).get("stream", Stream.null)
 
 
 class _Memory:
@@ -86,7 +96,7 @@ class MemoryPool:
 
     def malloc(self, size):
         _check_state()
-        if _lacks("memory") or self.used + size > CAPACITY:
+        if lacks("memory") or self.used + size > CAPACITY:
             raise MemoryError(f"Out of memory allocating {size:,} bytes")
         return _Memory(self, size)
 
@@ -120,7 +130,7 @@ class Module:
 
 
 def _device_count():
-    if _lacks("device"):
+    if lacks("device"):
         raise CUDARuntimeError(100, "cudaErrorNoDevice: no CUDA-capable device is detected")
     return 1
 
@@ -133,7 +143,8 @@ def _memcpy(target, source, size, kind):
 driver = SimpleNamespace(CUDADriverError=CUDADriverError)
 runtime = SimpleNamespace(
     CUDARuntimeError=CUDARuntimeError,
-    driverGetVersion=lambda: 0 if _lacks("driver") else 12090,
+    driverGetVersion=lambda: 0 if lacks("driver") else 12090,
+    runtimeGetVersion=lambda: 13000 if lacks("a driver for CuPy") else 12090,
     getDeviceCount=_device_count,
     getDeviceProperties=lambda device: {"name": b"host shim, not a GPU", "major": 7, "minor": 5},
     memcpy=_memcpy,
