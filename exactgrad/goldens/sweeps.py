@@ -150,14 +150,14 @@ def _noticing_pytorch(wrapper: Callable[..., Any]) -> Iterator[None]:
     """Wraps its backward pass as soon as that exists: PyTorch goes on importing afterwards."""
     is_wrapped = False
 
-    def look(event: str = "import", args: Any = ()) -> None:
+    def look(*event: Any) -> None:
         nonlocal is_wrapped
-        if event == "import" and not is_wrapped:
+        if not is_wrapped:
             autograd = sys.modules.get("torch.autograd")
             if is_wrapped := hasattr(autograd, "_engine_run_backward"):
                 hooks.enter_context(wrapped(autograd, "_engine_run_backward", wrapper))
 
-    with ExitStack() as hooks, listening(look):
+    with ExitStack() as hooks, listening(look, "import"):
         look()
         yield
 

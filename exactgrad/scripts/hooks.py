@@ -21,7 +21,7 @@ _LIBRARIES = tuple(
 
 # Looked up at each call: a package that imported a function during one run keeps it for the next.
 _wrappers: dict[tuple[Any, str], list[Callable[..., Any]]] = {}
-_listeners: list[Callable[[str, tuple[Any, ...]], None]] = []
+_listeners: dict[str, list[Callable[[str, tuple[Any, ...]], None]]] = {}
 
 
 @contextmanager
@@ -49,14 +49,14 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None
 
 
 @contextmanager
-def listening(listener: Callable[[str, tuple[Any, ...]], None]) -> Iterator[None]:
+def listening(listener: Callable[[str, tuple[Any, ...]], None], *events: str) -> Iterator[None]:
     """To Python's audit events, which tell of imports and new programs however they are spelled."""
     _add_audit_hook()
-    _listeners.append(listener)
-    try:
+    with ExitStack() as undo:
+        for event in events:
+            _listeners.setdefault(event, []).append(listener)
+            undo.callback(_listeners[event].remove, listener)
         yield
-    finally:
-        _listeners.remove(listener)
 
 
 @cache
@@ -64,8 +64,9 @@ def _add_audit_hook() -> None:
     """Once, because a hook cannot be removed."""
 
     def tell(event: str, args: tuple[Any, ...]) -> None:
-        for listener in _listeners:
-            listener(event, args)
+        if event in _listeners:  # every `id()` is an event
+            for listener in _listeners[event]:
+                listener(event, args)
 
     sys.addaudithook(tell)
 
@@ -91,10 +92,14 @@ def is_within(module: str, *packages: str) -> bool:
 
 def user_line() -> str | None:
     """FILE:LINE of the innermost frame outside Python, installed packages and exactgrad."""
-    frame: FrameType | None = sys._getframe(1)  # not `frames`: `trace` asks at every operation
-    while frame and (file := frame.f_code.co_filename) != _STARTER:
+    frame = user_frame(sys._getframe(1))
+    return frame and f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def user_frame(frame: FrameType | None) -> FrameType | None:
+    while frame and (file := frame.f_code.co_filename) != _STARTER:  # `frames` is slower
         if is_users(file):
-            return f"{file}:{frame.f_lineno}"
+            return frame
         frame = frame.f_back
     return None
 

@@ -51,15 +51,14 @@ def exits_caught(coverage: Coverage) -> Iterator[list[Exit]]:
         call()
 
     def on_event(event: str, args: tuple[Any, ...]) -> None:
-        if event == "os.exec":
-            leave("exec", 0)
-            _note_program(coverage, args[1])
+        leave("exec", 0)
+        _note_program(coverage, args[1])
 
     with ExitStack() as hooks:
         for owner in (os, sys.modules[os.name]):
             hooks.enter_context(wrapped(owner, "_exit", on_exit))
             hooks.enter_context(wrapped(owner, "abort", on_abort))
-        hooks.enter_context(listening(on_event))
+        hooks.enter_context(listening(on_event, "os.exec"))
         yield exits
 
 
@@ -76,7 +75,7 @@ class Processes:
         with ExitStack() as hooks:
             hooks.enter_context(wrapped(spawn, "get_preparation_data", self._prepare))
             hooks.enter_context(wrapped(BaseProcess, "start", self._start))
-            hooks.enter_context(listening(self._on_event))
+            hooks.enter_context(listening(self._on_event, *_LAUNCHES))
             if sys.platform not in ("win32", "emscripten", "wasi"):  # which have no fork
                 import _posixsubprocess
                 from multiprocessing import forkserver
@@ -121,8 +120,7 @@ class Processes:
             self._awaited.append(process)
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
-        if event in _LAUNCHES:
-            _note_program(self._coverage, args[_LAUNCHES[event]])
+        _note_program(self._coverage, args[_LAUNCHES[event]])
 
     def _fork_exec(self, fork_exec: Callable[..., int], command: Any, *rest: Any) -> int:
         if not is_within(caller(), "multiprocessing", "subprocess"):

@@ -62,7 +62,10 @@ def _logging(log: str, start: int) -> Iterator[None]:
     def prepare(prepare: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
         return prepare(name) | {log: CalledWhenUnpickled(partial(_log_in_child, log, start))}
 
-    with listening(_Listener(log, start)), wrapped(spawn, "get_preparation_data", prepare):
+    with (
+        listening(_Listener(log, start), "import", "exec", "open"),
+        wrapped(spawn, "get_preparation_data", prepare),
+    ):
         yield
 
 
@@ -76,8 +79,6 @@ class _Listener:
         self._packages, self._files, self._counted = set(sys.stdlib_module_names), {log}, 0
 
     def __call__(self, event: str, args: tuple[Any, ...]) -> None:
-        if event not in ("import", "exec", "open"):
-            return
         with suppress(OSError, ValueError):  # the script gets its own error, if one is due
             if event == "import":
                 self._imported(args[0].partition(".")[0])

@@ -8,8 +8,9 @@ import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any, NamedTuple, Self
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 from torch.nn.modules import module as modules
@@ -19,13 +20,17 @@ from exactgrad.observers import Label
 from exactgrad.scripts.hooks import wrapped
 
 FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
-_MAX_SPANS = 1 << 18
+_MAX_SPANS, _MAX_SPELLED = 1 << 18, 1 << 14
+_ACCUMULATING = torch._C._functions.AccumulateGrad
 
 
 class Place(NamedTuple):
     step: int  # from 1: the backward() that a forward pass leads to, or that an update follows
     phase: str
     module: str  # empty in the outermost module, and outside all
+
+
+_place = partial(tuple.__new__, Place)  # without a call of Python, as every operation asks
 
 
 class _Here(threading.local):
@@ -37,6 +42,17 @@ class _Here(threading.local):
         self.span_starts: list[int] = []
         self.span_labels: list[Label | None] = []
         self.may_be_updating = False
+        self.owners: dict[int, Label | None] = {}  # of the parameters, during a sweep
+
+    def begin_span(self) -> None:
+        starts, labels, running = self.span_starts, self.span_labels, self.running
+        number = torch.autograd._get_sequence_nr()
+        if starts and starts[-1] == number:
+            del starts[-1], labels[-1]
+        elif len(starts) == _MAX_SPANS:
+            del starts[: _MAX_SPANS // 2], labels[: _MAX_SPANS // 2]
+        starts.append(number)
+        labels.append(running[-1] if running else None)
 
 
 class Places:
@@ -73,33 +89,31 @@ class Places:
         self._hooks.close()
 
     def here(self) -> Place:
-        label = self._here.running[-1] if self._here.running else None
-        if self._here.depth:
-            return Place(self.sweeps, BACKWARD, str(label or self._maker_of_node() or ""))
+        here, spelled = self._here, self.names.spelled
+        label = here.running[-1] if here.running else None
+        if here.depth:
+            return _place((self.sweeps, BACKWARD, spelled[label or self._maker_of_node(here)]))
         # Clipping and a hand-written update count too; an optimizer's closure does not.
-        if self._here.may_be_updating and label is None and not torch.is_grad_enabled():
-            return Place(max(self.sweeps, 1), OPTIMIZER, "")
-        return Place(self.sweeps + 1, FORWARD, str(label or ""))
+        if here.may_be_updating and label is None and not torch.is_grad_enabled():
+            return _place((self.sweeps or 1, OPTIMIZER, ""))
+        return _place((self.sweeps + 1, FORWARD, spelled[label]))
 
     def call(self, call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.names.explore(module)
-        label = self.names.label(module)
+        here, label = self._here, self.names.explore(module)
         # One that nobody owns, such as a loss made on the spot, is part of its caller.
-        self._here.running.append(
-            self._here.running[-1] if self._here.running and not label.parent else label
-        )
-        self._here.may_be_updating = False
-        self._begin_span()
+        here.running.append(here.running[-1] if here.running and not label.parent else label)
+        here.may_be_updating = False
+        here.begin_span()
         try:
             return call(module, *args, **kwargs)
         finally:
-            self._here.running.pop()
-            self._begin_span()
+            here.running.pop()
+            here.begin_span()
 
     def sweep(self, run: Callable[..., Any], roots: Sequence[Any], /, *args: Any, **kw: Any) -> Any:
         self.sweeps += not self._here.depth
         self._here.depth += 1
-        callers, self._here.running = self._here.running, []
+        callers, self._here.running, self._here.owners = self._here.running, [], {}
         try:
             return run(roots, *args, **kw)
         finally:
@@ -125,24 +139,23 @@ class Places:
     def _registered(self, module: Any, name: str, parameter: Any) -> None:
         self.names.label(module)
 
-    def _begin_span(self) -> None:
-        number = torch.autograd._get_sequence_nr()
-        if self._here.span_starts and self._here.span_starts[-1] == number:
-            del self._here.span_starts[-1], self._here.span_labels[-1]
-        elif len(self._here.span_starts) == _MAX_SPANS:
-            del self._here.span_starts[: _MAX_SPANS // 2], self._here.span_labels[: _MAX_SPANS // 2]
-        self._here.span_starts.append(number)
-        self._here.span_labels.append(self._here.running[-1] if self._here.running else None)
-
-    def _maker_of_node(self) -> Label | None:
+    def _maker_of_node(self, here: _Here) -> Label | None:
         node = torch._C._current_autograd_node()
         if node is None:
             return None
-        if isinstance(node, torch._C._functions.AccumulateGrad):  # which has no number
-            leaf = node.variable
-            return next((name.parent for name, p in self.names.parameters() if p is leaf), None)
-        index = bisect_right(self._here.span_starts, node._sequence_nr())
-        return self._here.span_labels[index - 1] if index else None
+        if type(node) is _ACCUMULATING:  # which has no number
+            if not here.owners:
+                here.owners = {id(p): name.parent for name, p in self.names.parameters()}
+            return here.owners.get(id(node.variable))
+        index = bisect_right(here.span_starts, node._sequence_nr())
+        return here.span_labels[index - 1] if index else None
+
+
+class _Spelled(dict[Label | None, str]):
+    def __missing__(self, label: Label | None) -> str:
+        if len(self) == _MAX_SPELLED:
+            self.clear()
+        return self.setdefault(label, str(label or ""))
 
 
 class Names:
@@ -153,7 +166,8 @@ class Names:
 
     def __init__(self) -> None:
         self._labels: WeakKeyDictionary[Any, Label] = WeakKeyDictionary()
-        self._explored: WeakSet[Any] = WeakSet()
+        self._explored: WeakKeyDictionary[Any, Label] = WeakKeyDictionary()
+        self.spelled = _Spelled()  # each label's dotted name
 
     def label(self, module: Any) -> Label:
         return self._labels.setdefault(module, Label())
@@ -162,20 +176,21 @@ class Names:
         if child is None:
             return
         above, label = self.label(parent), self.label(child)
+        self.spelled.clear()
         if label.parent is above:
             # `ModuleList.insert` renumbers its children without telling any hook.
             label.name = label.name if parent._modules.get(label.name) is child else name
         elif label.parent is None and not _lies_within(above, label):
             label.name, label.parent = name, above
 
-    def explore(self, root: Any) -> None:
+    def explore(self, root: Any) -> Label:
         """Finds the children that no hook announced: those of a copied or unpickled model."""
-        if root not in self._explored:
-            self._explored.add(root)
-            self.label(root)
+        if (label := self._explored.get(root)) is None:
+            label = self._explored[root] = self.label(root)
             for name, child in root.named_children():
                 self.adopt(root, name, child)
                 self.explore(child)
+        return label
 
     def modules(self) -> list[tuple[Any, Label]]:
         """Oldest first."""
