@@ -14,7 +14,7 @@ from exactgrad.errors import MissingDependencyError
 from exactgrad.scripts.script import ScriptError, as_main
 
 _STEPS, _SLOW_ROUNDS, _TIME_GOAL = 100, 3, 1.2
-_LONG, _MEMORY_GOAL, _FILE_GOAL = 10_000, 1.02, 1.25
+_LONG, _MEMORY_GOAL, _FILE_GOAL = 10_000, 1.02, 1.05
 
 # The sizes that nanoGPT trains on a CPU.
 _GPT = """

@@ -17,8 +17,10 @@ with importing("xxhash", advice="tracing needs xxhash: pip install xxhash"):
     from xxhash import xxh3_64_intdigest, xxh3_128
 
 new_hash = xxh3_128
-_Memory = ctypes.c_char * (sys.maxsize >> 1)
-_UNWRITTEN = 0
+# All of it, from address 1. Not through numpy, after which PyTorch would refuse to resize a tensor.
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize >> 1)).from_address(1))
+_ORIGIN, _UNWRITTEN = "exactgrad_origin", 0  # an attribute of a storage
+_NUMBERS, _LISTS, _WORDS = (int, float, complex), (list, tuple), (str, torch.dtype)
 _Tensor, _STRIDED = torch.Tensor, torch.strided
 
 
@@ -37,40 +39,40 @@ def generator_digest(args: Args, kwargs: Kwargs) -> int:
     return digest_of(module.get_rng_state(device)) if hasattr(module, "get_rng_state") else 0
 
 
-def inputs_digest(values: Any, writes: bool) -> int:
+def inputs_digest(values: Any, writes: bool, known_by: str = _ORIGIN) -> int:
     """A tensor that an operation made is known by that result's digest, and is not read again."""
     tokens: list[Any] = []
     for x in values:
         if isinstance(x, _Tensor):
             # A custom kernel may have filled what no operation has.
-            if (origin := origin_of(x)) is None or (origin == _UNWRITTEN and not writes):
-                tokens.append(digest_of(x))
-            else:
+            if (origin := origin_of(x, known_by)) or (origin == _UNWRITTEN and writes):
                 tokens.append((origin, x.storage_offset(), x.shape, x.stride()))
-        elif isinstance(x, int | float | complex):
+            else:
+                tokens.append(digest_of(x))
+        elif isinstance(x, _NUMBERS):
             tokens.append(x if x == x else 0)
-        elif isinstance(x, list | tuple):
-            tokens.append(inputs_digest(x, writes))
-        elif isinstance(x, str | torch.dtype):
+        elif isinstance(x, _LISTS):
+            tokens.append(inputs_digest(x, writes, known_by))
+        elif isinstance(x, _WORDS):
             tokens.append(_digest_of_text(x))
     return hash(tuple(tokens))  # of numbers, which is the same in every process
 
 
-def origin_of(tensor: Any) -> int | None:
+def origin_of(tensor: Any, known_by: str = _ORIGIN) -> int | None:
     """None for memory that numpy or a file shares, which may change without an operation."""
     if tensor.layout is not _STRIDED or tensor.is_nested:
         return None
     storage = tensor.untyped_storage()
-    return getattr(storage, "exactgrad_origin", None) if storage.resizable() else None
+    return getattr(storage, known_by, None) if storage.resizable() else None
 
 
 def is_unwritten(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and origin_of(value) == _UNWRITTEN
 
 
-def set_origin(tensor: Any, digest: int = _UNWRITTEN) -> None:
+def set_origin(tensor: Any, digest: int | None = _UNWRITTEN, known_by: str = _ORIGIN) -> None:
     if isinstance(tensor, _Tensor) and tensor.layout is _STRIDED and not tensor.is_nested:
-        tensor.untyped_storage().exactgrad_origin = digest
+        setattr(tensor.untyped_storage(), known_by, digest)
 
 
 def results_digest(name: str, results: list[Any]) -> int:
@@ -94,11 +96,8 @@ def digest_of(tensor: Any, digest: int = 0) -> int:
         if tensor.is_meta:
             return digest
         tensor = tensor.cpu().resolve_conj().resolve_neg().contiguous()
-    # Not through numpy, after which PyTorch would refuse to resize the tensor.
     if address := tensor.data_ptr():
-        digest = xxh3_64_intdigest(
-            memoryview(_Memory.from_address(address))[: tensor.nbytes], digest
-        )
+        digest = xxh3_64_intdigest(_MEMORY[address - 1 : address - 1 + tensor.nbytes], digest)
     return digest
 
 

@@ -1,81 +1,27 @@
 """The tensors that a PyTorch script reads, saves or still holds after its last step."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, suppress
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import torch
 from torch.nn import Parameter
 
-from exactgrad.scripts.hooks import caller, is_within, wrapped
-from exactgrad.scripts.values import HELD, READ, SAVED, Value, value_of
+from exactgrad.scripts.hooks import is_within
+from exactgrad.scripts.values import HELD, Value, value_of
 from exactgrad.scripts.watch import Watch
 from exactgrad.scripts.weights import held_values
+from exactgrad.torch_audit.readers import hearing_readers
 from exactgrad.torch_audit.script import host_values
 
-# PyTorch calls these for its own ends too, as when an optimizer reads its count.
-_READERS = (
-    "item",
-    "tolist",
-    "numpy",
-    "__float__",
-    "__int__",
-    "__index__",
-    "__bool__",
-    "__dlpack__",
-)
 
-
-@contextmanager
-def noting_values(watch: Watch) -> Iterator[None]:
+def noting_values(watch: Watch) -> AbstractContextManager[None]:
     def note(kind: str, tensor: Any) -> None:
         if watch.is_running and watch.threads.is_after_last_step and watch.is_pinned:
             note_value(watch, kind, tensor)
 
-    def read(call: Callable[..., Any], tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_within(caller(__name__), "exactgrad", "torch", "safetensors"):
-            note(READ, tensor)
-        return call(tensor, *args, **kwargs)
-
-    def always(kind: str, call: Callable[..., Any], tensor: Any, /, *a: Any, **k: Any) -> Any:
-        note(kind, tensor)
-        return call(tensor, *a, **k)
-
-    def formatted(call: Callable[..., str], tensor: Any, spec: str) -> str:
-        if not tensor.ndim:  # any other goes through `__repr__`
-            note(READ, tensor)
-        return call(tensor, spec)
-
-    def saved(save: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        result = save(tensors, *args, **kwargs)
-        for name in sorted(tensors):
-            note(SAVED, tensors[name])
-        return result
-
-    def exported(save: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        for tensor in module.state_dict().values():
-            note(SAVED, tensor)
-        return save(module, *args, **kwargs)
-
-    wrappers: dict[str, Callable[..., Any]] = {
-        **dict.fromkeys(_READERS, read),
-        "__format__": formatted,
-        "__repr__": partial(always, READ),
-        "__array__": partial(always, READ),
-        "__reduce_ex__": partial(always, SAVED),  # for `torch.save` and every other pickle
-    }
-    with ExitStack() as hooks:
-        for name, wrapper in wrappers.items():
-            hooks.enter_context(wrapped(torch.Tensor, name, wrapper))
-        for kind in (torch.jit.ScriptModule, torch.jit.RecursiveScriptModule):
-            for name in ("save", "save_to_buffer"):  # TorchScript pickles in C++
-                hooks.enter_context(wrapped(kind, name, exported))
-        with suppress(ImportError):
-            for name in ("save", "save_file"):
-                hooks.enter_context(wrapped(import_module("safetensors.torch"), name, saved))
-        yield
+    return hearing_readers(note)
 
 
 def note_held(watch: Watch, names: dict[str, Any], weights: Collection[torch.Size]) -> None:

@@ -11,8 +11,7 @@ import torch
 from exactgrad.scripts.script import Script, ScriptError
 from exactgrad.scripts.watch import Watch
 from exactgrad.torch.kernels.table import Operator
-from exactgrad.torch.mode import LIFT
-from exactgrad.torch.schemas import Args, Kwargs, tensors_in
+from exactgrad.torch.schemas import Args, Kwargs, tensors_in, written
 from exactgrad.torch_audit import digests
 from exactgrad.torch_audit.dry_run import dry_run
 from exactgrad.torch_audit.plain import results_of, traits_of
@@ -31,25 +30,31 @@ _CHOICES = """
     clamp_max relu abs neg max_pool2d_with_indices max_pool3d_with_indices
 """
 _SELECTING = frozenset(_CHOICES.split())
+_OWN = "exactgrad_own"  # an attribute of a storage that a training thread has written last
 
 
 class Inputs(dict[int, int]):
-    """For each step, a digest of what came from outside PyTorch, and of the generators' states."""
+    """For each step, a digest of what the threads that train have not computed themselves.
+
+    That is Python's numbers and slices, the generators' states, and the tensors that come from
+    numpy, from a loader's workers or from another thread.
+    """
 
     def note(self, step: int, operator: Operator, args: Args, kwargs: Kwargs) -> None:
         values = [*args, *kwargs.values()]
-        found = [x for x in values if type(x) in (int, float) and x == x]
-        for x in tensors_in(values):
-            if x.layout is torch.strided and not x.is_nested:
-                # A loader's workers hand over shared memory, and Python chooses where to slice.
-                is_foreign = operator is LIFT or (x.is_cpu and x.is_shared())
-                found.append(digests.digest_of(x) if is_foreign else x.storage_offset())
         if digests.draws(operator, args, kwargs):
-            found.append(digests.generator_digest(args, kwargs))
-        self[step] = hash((self.get(step, 0), *found))
+            values.append(digests.generator_digest(args, kwargs))
+        digest = digests.inputs_digest(values, bool(traits_of(operator).written), _OWN)
+        self[step] = hash((self.get(step, 0), digest))
 
-    def steps_unlike(self, other: "Inputs") -> set[int]:
-        return {step for step, _ in self.items() ^ other.items()}
+    def mark(
+        self, operator: Operator, args: Args, kwargs: Kwargs, returned: Any, own: bool
+    ) -> None:
+        for x in (*tensors_in([returned]), *written(operator, args, kwargs)):
+            digests.set_origin(x, 1 if own else None, _OWN)
+
+    def steps_unlike(self, *others: "Inputs") -> set[int]:
+        return {step for other in others for step, _ in self.items() ^ other.items()}
 
 
 def measure_envelope(
@@ -73,8 +78,10 @@ def measure_envelope(
         return run
 
     envelope = Envelope(runs, 0.0, {n: dict.fromkeys(plain[n].sketches, 0.0) for n in plain})
+    noisy_inputs = []
     for seed in range(runs):
         run = rerun(seed)
+        noisy_inputs.append(run.inputs)
         envelope.epsilon = max([envelope.epsilon, *(torch.finfo(x).eps for x in run.moved)])
         envelope.radii = {n: radii for n, radii in envelope.radii.items() if n in run.snapshots}
         for step, radii in envelope.radii.items():
@@ -85,9 +92,9 @@ def measure_envelope(
             envelope.computed |= {x for x in given if repr(given[x]) != repr(noisy.get(x))}
     # Inputs may be made of noisy results, or only by a first import. Runs without noise tell.
     last = max(envelope.radii, default=0)
-    if envelope.radii and min(inputs.steps_unlike(run.inputs), default=math.inf) <= last:
+    if envelope.radii and min(inputs.steps_unlike(*noisy_inputs), default=math.inf) <= last:
         control = rerun(None).inputs
-        varying = control.steps_unlike(inputs) & control.steps_unlike(run.inputs)
+        varying = control.steps_unlike(inputs) & control.steps_unlike(*noisy_inputs)
         if varying:
             varying &= control.steps_unlike(rerun(None).inputs)
         if (first := min(varying, default=math.inf)) <= last:
@@ -112,9 +119,10 @@ class _NoisyRun(SketchingWatcher):
     def operation(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         traits, place = traits_of(operator), self.steps.here()
         self.steps.note_arguments(place, traits, args, kwargs)
-        if threading.get_ident() == self._thread:
+        if is_own := threading.get_ident() in self.steps.trainers:
             self.inputs.note(place.step, operator, args, kwargs)
         returned = operator(*args, **kwargs)
+        self.inputs.mark(operator, args, kwargs, returned, is_own)
         if self._is_noisy and not traits.moves and traits.name.removesuffix("_") not in _SELECTING:
             for result in tensors_in(results_of(operator, args, kwargs, returned)):
                 self._move(torch.view_as_real(result) if result.is_complex() else result)

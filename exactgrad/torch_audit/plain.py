@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -20,7 +21,8 @@ _SETTING_TYPES = ("float", "number", "str", "Tensor")  # a number may stand for 
 _NO_HANDLER = torch.Tensor.__torch_dispatch__
 
 
-class Traits(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Traits:
     name: str
     is_view: bool  # it makes no values
     allocates: bool
@@ -28,18 +30,18 @@ class Traits(NamedTuple):
     moves: bool  # it only makes, moves or compares values
     is_seeded: bool
     written: tuple[str, ...]
+    returns_all: bool  # if it returns one tensor, it writes to no other
     results: int | None
     # The index, name and default of each argument that may be a constant of the arithmetic.
     settings: tuple[tuple[int, str, Any], ...]
 
 
-_traits: dict[int, Traits] = {}
-
-
 def traits_of(operator: Operator) -> Traits:
-    """By `id`, as an operator's hash is a call of Python. `written_names` keeps it alive."""
-    if (traits := _traits.get(id(operator))) is None:
-        traits = _traits[id(operator)] = _find_traits(operator)
+    """Kept on the operator, as its hash is a call of Python."""
+    try:
+        traits: Traits = operator.exactgrad_traits
+    except AttributeError:
+        traits = operator.exactgrad_traits = _find_traits(operator)
     return traits
 
 
@@ -49,7 +51,8 @@ def _find_traits(operator: Operator) -> Traits:
     settings = (
         (index, x.name, x.default_value)
         for index, x in enumerate(operator._schema.arguments)
-        if str(x.type).rpartition("[")[2].rstrip("]") in _SETTING_TYPES and x.name != "self"
+        if str(x.type).rpartition("[")[2].rstrip("]") in _SETTING_TYPES
+        if x.name != "self" or str(x.type) == "number"
     )
     return Traits(
         name=name_of(operator) if plain else str(operator.overloadpacket),
@@ -59,6 +62,7 @@ def _find_traits(operator: Operator) -> Traits:
         moves=moves,
         is_seeded=torch.Tag.nondeterministic_seeded in operator.tags,
         written=written_names(operator),
+        returns_all=written_names(operator) in ((), ("self",)),
         results=_RESULTS_KEPT.get(plain),
         settings=() if moves else tuple(settings),
     )
@@ -68,12 +72,18 @@ def results_of(operator: Operator, args: Args, kwargs: Kwargs, returned: Any) ->
     """What it returns, and what it only writes to, as the optimizers' fused forms do."""
     traits = traits_of(operator)
     if isinstance(returned, torch.Tensor):
-        if traits.written in ((), ("self",)):
+        if traits.returns_all:
             return [returned]
     elif isinstance(returned, bool | int | float | complex):
         return [returned]
     found = list(tensors_in([returned]))[: traits.results]
     return list({id(x): x for x in (*found, *written(operator, args, kwargs))}.values())
+
+
+def has_values(x: Any) -> bool:
+    """Of its own: a subclass or a transform may stand for other tensors."""
+    is_plain = isinstance(x, torch.Tensor) and type(x).__torch_dispatch__ is _NO_HANDLER
+    return is_plain and not (x.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(x))
 
 
 class PlainMode(TorchDispatchMode):  # type: ignore[misc]
@@ -93,7 +103,7 @@ class PlainMode(TorchDispatchMode):  # type: ignore[misc]
         if types and any(kind.__torch_dispatch__ is not _NO_HANDLER for kind in types):
             return NotImplemented  # a subclass's own calls come back here
         if traits_of(operator).is_view:
-            return operator(*args, **kwargs or {})
+            return operator._op(*args, **kwargs or {})
         with torch._C.DisableTorchFunction():
             return self._run(operator, args, kwargs or {})
 

@@ -21,7 +21,7 @@ from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.torch.mode import reentered
 from exactgrad.torch.places import Places
 
-_ENDING = "exactgrad.torch_audit.ending"  # whose hook may stand before ours
+_READERS = "exactgrad.torch_audit.readers"  # whose hook may stand before ours
 # PyTorch computes these, or their gradients, in another way under any mode.
 MODE_SENSITIVE = ("prod", "cumprod", "_linalg_svd", "_linalg_eigh")
 
@@ -73,7 +73,7 @@ class TorchWatcher(Watcher, ABC):
 
     def _leaving(self, numpy: Callable[..., Any], tensor: Any, /, *args: Any, **kw: Any) -> Any:
         array = numpy(tensor, *args, **kw)
-        if not is_within(caller(__name__, _ENDING, "torch._tensor"), "exactgrad", "torch"):
+        if not is_within(caller(__name__, _READERS, "torch._tensor"), "exactgrad", "torch"):
             self.watch.round_trips.leaving(array)
         return array
 

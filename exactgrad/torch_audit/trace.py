@@ -3,24 +3,27 @@
 import math
 import os
 import shlex
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 
 from exactgrad.errors import ArgumentError
 from exactgrad.io.files import PathLike
 from exactgrad.io.privacy import anonymous, secrets
 from exactgrad.provenance import Witness
-from exactgrad.scripts.hooks import user_line, wrapped
+from exactgrad.scripts.hooks import user_frame, wrapped
 from exactgrad.scripts.script import Script, ScriptError
 from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.torch.kernels.table import Operator
 from exactgrad.torch.mode import ExactMode
-from exactgrad.torch.places import Place
+from exactgrad.torch.places import OPTIMIZER, Place
 from exactgrad.torch.schemas import Args, Kwargs
 from exactgrad.torch_audit import digests
 from exactgrad.torch_audit.dumps import StepDump
@@ -31,8 +34,8 @@ from exactgrad.torch_audit.sketches import SketchingWatcher, StepLimitReached
 from exactgrad.traces.format import (
     FAILED,
     FINISHED,
-    INPUT_BITS,
     INTERRUPTED,
+    MAX_OPERATIONS,
     STOPPED,
     TRACE,
     End,
@@ -40,7 +43,11 @@ from exactgrad.traces.format import (
 )
 from exactgrad.traces.snapshots import BUFFER, EARLY_STEPS, GRADIENT, WEIGHT, Envelope, Snapshot
 
-_RESULT_MASK, _INPUT_MASK = (1 << 32) - (1 << INPUT_BITS), (1 << INPUT_BITS) - 1
+# The frame that called an operation, the user's frame above that, and its file.
+_NO_FRAMES: tuple[FrameType | None, FrameType | None, str] = None, None, ""
+_SWEEP = torch.autograd.graph._engine_run_backward.__code__
+# Its place, name, file and line, whether it draws, and the digests of its inputs and its results.
+_Call: TypeAlias = tuple[Place, str, str, int, bool, int, int]
 
 
 class Traced(NamedTuple):
@@ -105,6 +112,8 @@ class _TracedRun(SketchingWatcher):
         self._writer, self._dump = writer, dump
         self._kept_steps = kept_steps
         self._hash, self._lock = digests.new_hash(), threading.RLock()
+        self._calls: list[_Call] = []  # not yet written
+        self._frames = _NO_FRAMES
         self._pytorch: dict[str, str] = {}
         self._folder = os.path.join(os.getcwd(), "")
 
@@ -150,7 +159,7 @@ class _TracedRun(SketchingWatcher):
             try:
                 yield
             finally:
-                self._pytorch = _settings()
+                self._pytorch, self._frames = _settings(), _NO_FRAMES
 
     def for_child(self) -> Callable[[], Watcher]:
         return _Child
@@ -172,53 +181,92 @@ class _TracedRun(SketchingWatcher):
             self._dump.write()
 
     def _flush(self, loss: float) -> None:
+        """All that need not be done between two kernels, where the caches are cold."""
         with self._lock:
-            self._writer.flush(self.steps.closed + 1, loss)
+            calls, step = self._calls[:], self.steps.closed + 1
+            del self._calls[: len(calls)]
+            for (at, *place), name, file, line, is_random, inputs, results in calls:
+                site = at - step, *place, name, _line(file, line, self._folder), is_random
+                self._writer.operation(site, results, inputs)
+            self._hash.update(np.array([call[-1] for call in calls], "<u8").tobytes())
+            self._writer.flush(step, loss)
+
+    def read(self, kind: str, tensor: Any) -> None:
+        """As an operation, since no other may tell which tensor it is, or which part of one."""
+        super().read(kind, tensor)
+        if (place := self.steps.here()).step <= (self.limit or place.step):
+            inputs, digest = digests.inputs_digest([tensor], False), digests.digest_of(tensor)
+            line = self._user_line(sys._getframe(), is_lasting=False)
+            self._note((place, f"({kind})", *line, False, inputs, digest))
 
     def operation(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         traits = traits_of(operator)
         place = self._place(operator, traits)
-        if place and place.step <= self._kept_steps and threading.get_ident() == self._thread:
+        if self.steps.closed >= self._kept_steps:
+            return self._run(place, operator, traits, args, kwargs)
+        if (is_own := threading.get_ident() in self.steps.trainers) and place:
             self.inputs.note(place.step, operator, args, kwargs)
+        returned = self._run(place, operator, traits, args, kwargs)
+        self.inputs.mark(operator, args, kwargs, returned, is_own)
+        return returned
+
+    def _run(
+        self, place: Place | None, operator: Operator, traits: Traits, args: Args, kwargs: Kwargs
+    ) -> Any:
         if traits.allocates or (traits.copies and digests.is_unwritten(args[0])):
             digests.set_origin(unwritten := operator(*args, **kwargs))
             return unwritten
         if not place:
             return operator(*args, **kwargs)
         self.steps.note_arguments(place, traits, args, kwargs)
-        is_random = traits.is_seeded and digests.draws(operator, args, kwargs)
-        state = [digests.generator_digest(args, kwargs)] if is_random else []
-        inputs = digests.inputs_digest((*args, *kwargs.values(), *state), bool(traits.written))
+        values = (*args, *kwargs.values()) if kwargs else args
+        if is_random := traits.is_seeded and digests.draws(operator, args, kwargs):
+            values = (*values, digests.generator_digest(args, kwargs))
+        inputs = digests.inputs_digest(values, bool(traits.written))
+        caller = sys._getframe(3)  # above `operation` and the mode
+        is_lasting = place.phase == OPTIMIZER or caller.f_code is _SWEEP
+        file, line = self._user_line(caller, is_lasting)
         dump = self._dump if self._dump and place.step == self._dump.step else None
         if dump:
-            dump.add_inputs(place, traits.name, [*args, *kwargs.values()])
-        returned = operator(*args, **kwargs)
+            dump.add_inputs(place, traits.name, values)
+            dump.describe(operator, args, kwargs)
+        returned = operator._op(*args, **kwargs)
         results = results_of(operator, args, kwargs, returned)
         digest = digests.results_digest(traits.name, results)
         if dump:
             dump.add_results(results)
-        line = _shortened(user_line(), self._folder)
-        site = place.step - self.steps.closed - 1, *place[1:], traits.name, line, is_random
-        with self._lock:
-            self._hash.update(digest.to_bytes(8, "little"))
-            if self._writer.operation(site, digest & _RESULT_MASK | inputs & _INPUT_MASK):
-                self._flush(math.nan)
+        self._note((place, traits.name, file, line, is_random, inputs, digest))
         return returned
+
+    def _note(self, call: _Call) -> None:
+        self._calls.append(call)
+        if len(self._calls) >= MAX_OPERATIONS:
+            self._flush(math.nan)
+
+    def _user_line(self, caller: FrameType, is_lasting: bool) -> tuple[str, int]:
+        """A sweep or an update makes all its calls from one frame, so the stack is read once."""
+        known, frame, file = self._frames
+        if caller is not known:
+            frame = user_frame(caller)
+            file = frame.f_code.co_filename if frame else ""
+            # A frame that is held keeps its tensors.
+            self._frames = (caller, frame, file) if is_lasting else _NO_FRAMES
+        return file, frame.f_lineno if frame else 0
 
     def _place(self, operator: Operator, traits: Traits) -> Place | None:
         """None if the call is to stay out of the trace."""
-        coverage = self.watch.coverage
-        if coverage.is_child:
-            _note_in_child(self.watch, operator)
+        watch = self.watch
+        if watch.coverage.is_child:
+            _note_in_child(watch, operator)
             return None
         if threading.get_ident() != self._thread:
             if traits.moves and not traits.written:
                 return None  # as in fetching ahead; the values are read when they are used
-            coverage.warn("a second thread computes, so the order of operations may be luck")
+            watch.coverage.warn("a second thread computes, so the order of operations may be luck")
         if traits.name in MODE_SENSITIVE:
-            coverage.warn(f"being watched may change PyTorch's own bits in {traits.name}")
+            watch.coverage.warn(f"being watched may change PyTorch's own bits in {traits.name}")
         place = self.steps.here()
-        return place if self.watch.is_running and place.step <= (self.limit or place.step) else None
+        return place if watch.is_running and (not self.limit or place.step <= self.limit) else None
 
 
 class _Child(SketchingWatcher):
@@ -234,10 +282,10 @@ def _note_in_child(watch: Watch, operator: Operator) -> None:
 
 
 @cache
-def _shortened(line: str | None, folder: str) -> str:
+def _line(file: str, number: int, folder: str) -> str:
     """The folders outside the run's own may name its user."""
-    line = (line or "").removeprefix(folder)
-    return os.path.basename(line) if os.path.isabs(line) else line
+    file = file.removeprefix(folder)
+    return file and f"{os.path.basename(file) if os.path.isabs(file) else file}:{number}"
 
 
 def _settings() -> dict[str, str]:

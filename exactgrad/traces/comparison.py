@@ -1,7 +1,7 @@
 """Compares two traces: where they diverge, how far, and the verdict."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -11,7 +11,14 @@ import numpy as np
 
 from exactgrad.errors import FileError
 from exactgrad.traces.distances import Argument, Separation, separations
-from exactgrad.traces.divergence import RANDOM, SEQUENCE, Divergence, find_divergence, is_finished
+from exactgrad.traces.divergence import (
+    DATA,
+    RANDOM,
+    SEQUENCE,
+    Divergence,
+    find_divergence,
+    is_finished,
+)
 from exactgrad.traces.format import FINISHED, INPUT_BITS, STOPPED, Trace
 from exactgrad.traces.judge import (
     CHANGED,
@@ -23,7 +30,15 @@ from exactgrad.traces.judge import (
     Limits,
     judge,
 )
-from exactgrad.traces.snapshots import BUFFER, EVALUATION, GRADIENT, LOSS, OUTPUT, WEIGHT
+from exactgrad.traces.snapshots import (
+    BUFFER,
+    EVALUATION,
+    GRADIENT,
+    INCIDENTAL,
+    LOSS,
+    OUTPUT,
+    WEIGHT,
+)
 
 
 class Growth(NamedTuple):
@@ -131,7 +146,7 @@ def _judged(
         return Judgement(
             DIFFERENT, f"the runs diverge after step {reach:,}, where the envelope ends"
         )
-    if not any(pair.tensor.kind != OUTPUT for at in judged for pair in at.pairs):
+    if not any(pair.tensor.kind not in INCIDENTAL for at in judged for pair in at.pairs):
         return Judgement(DIFFERENT, "the runs have no loss, gradient or weight in common")
     limits = Limits.of(max(envelopes, key=lambda envelope: (envelope.epsilon, envelope.runs)))
     found = judge(judged, limits, [*a.sites, *b.sites])
@@ -186,13 +201,25 @@ def _draws(trace: Trace, module: str, step: int) -> list[int]:
     return [int(word) >> INPUT_BITS for it in frames for word in it.words[is_wanted[it.sites]]]
 
 
-def _calls(trace: Trace) -> Counter[str]:
-    counts, calls = np.zeros(len(trace.sites), np.int64), Counter[str]()
+def _calls(trace: Trace) -> defaultdict[str, Counter[str]]:
+    """In each phase, how often each operation is called."""
+    counts, calls = np.zeros(len(trace.sites), np.int64), defaultdict[str, Counter[str]](Counter)
     for frame in trace.operations():
         counts += np.bincount(frame.sites, minlength=len(counts))
     for site, count in zip(trace.sites, counts.tolist(), strict=True):
-        calls[site.operation] += count
+        calls[site.phase][site.operation] += count
     return calls
+
+
+def _only_added(a: Trace, b: Trace) -> str | None:
+    """A refactoring replaces calls; it does not only add some, to the passes or to the update."""
+    ours, theirs = _calls(a), _calls(b)
+    for phases in (("forward", "backward"), ("optimizer",)):
+        x, y = (sum((it[phase] for phase in phases), Counter[str]()) for it in (ours, theirs))
+        if x < y or y < x:
+            side, more = ("B", y - x) if x < y else ("A", x - y)
+            return f"{side} only adds operations, such as {next(iter(more))}"
+    return None
 
 
 def _unseen(
@@ -205,14 +232,11 @@ def _unseen(
         return "the runs have nothing in common at their end"
     if divergence and divergence.cause == RANDOM:
         return "other random draws are no rounding, however little they do"
-    if any(trace.envelope and trace.envelope.is_narrow for trace in (a, b)):
-        # Such noise hides a small term. A refactoring replaces calls; it does not only add some.
-        ours, theirs = _calls(a), _calls(b)
-        if ours < theirs or theirs < ours:
-            side, more = ("B", theirs - ours) if ours < theirs else ("A", ours - theirs)
-            return (
-                f"{side} only adds operations, such as {next(iter(more))}, whose effect noise hides"
-            )
+    if divergence and divergence.cause == DATA and divergence.operation.site.is_reading:
+        return "the script reads or saves another tensor, and all arithmetic before that agrees"
+    is_narrow = any(trace.envelope and trace.envelope.is_narrow for trace in (a, b))
+    if is_narrow and (added := _only_added(a, b)):
+        return f"{added}, whose effect noise hides"
     if not has_distance and not (divergence and divergence.cause == SEQUENCE):
         return "the difference reaches no loss, gradient or weight, and so has no size"
     return None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exactgrad.scripts.values import SAVED
 from exactgrad.traces.format import Trace
 from exactgrad.traces.snapshots import (
     BUFFER,
@@ -48,7 +49,7 @@ class Separation(NamedTuple):
 
     step: int
     pairs: list[Pair]
-    unpaired: list[Sketched]  # weights and evaluations
+    unpaired: list[Sketched]  # weights, evaluations and what is saved
     arguments: list[Argument]
     have_updated: tuple[bool, ...]  # by now, A and B
     has_envelope: bool
@@ -80,7 +81,7 @@ def separations(a: Trace, b: Trace) -> Iterator[Separation]:
             yield Separation(
                 ours.step,
                 [_pair(ours, theirs, x, y, *radii) for x, y in partners.items()],
-                [tensor for tensor in unpaired if tensor.kind in (WEIGHT, EVALUATION)],
+                [tensor for tensor in unpaired if tensor.kind in (WEIGHT, EVALUATION, SAVED)],
                 [it for it in _other_arguments(ours, theirs) if it.name not in computed],
                 tuple(map(_has_updated, (ours, theirs), starts)),
                 radii != [None, None],

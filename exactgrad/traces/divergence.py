@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from exactgrad.traces.format import FINISHED, INPUT_BITS, Site, Trace
 
 DATA, RANDOM, SEQUENCE, RESULT = "data", "random", "sequence", "result"
-_ROW = np.dtype([("step", np.int64), ("site", np.int64), ("word", np.uint32)])
+_ROW = np.dtype([("step", np.int64), ("site", np.int64), ("number", np.int64), ("word", np.uint32)])
 
 
 class Operation(NamedTuple):
@@ -21,7 +21,7 @@ class Operation(NamedTuple):
 
 class Divergence(NamedTuple):
     cause: str
-    agreeing: int  # operations before it
+    agreeing: int  # operations of A before it
     a: Operation | None  # None if that run has ended
     b: Operation | None
 
@@ -36,29 +36,38 @@ def is_finished(trace: Trace) -> bool:
 
 
 def find_divergence(a: Trace, b: Trace) -> Divergence | None:
+    """Readings count last: one that a clock triggers would hide where the arithmetic parts."""
+    return _first(a, b, with_readings=False) or _first(a, b, with_readings=True)
+
+
+def _first(a: Trace, b: Trace, with_readings: bool) -> Divergence | None:
     """Only as far as both go, unless the shorter is of a script that ran to its end."""
     limits = [trace.steps for trace in (a, b) if trace.end and not is_finished(trace)]
-    streams = [_rows(trace, min(limits, default=None)) for trace in (a, b)]
+    streams = [_rows(trace, min(limits, default=None), with_readings) for trace in (a, b)]
     x = y = nothing = np.zeros(0, _ROW)
-    agreeing = 0
     while True:
         x, y = (r if len(r) else next(s, nothing) for r, s in zip((x, y), streams, strict=True))
         if not (count := min(len(x), len(y))):
             break
         if (found := np.flatnonzero((x["word"][:count] ^ y["word"][:count]) >> INPUT_BITS)).size:
             ours, theirs = _operation(a, x[found[0] :]), _operation(b, y[found[0] :])
-            return Divergence(_cause(ours, theirs), agreeing + int(found[0]), ours, theirs)
-        x, y, agreeing = x[count:], y[count:], agreeing + count
+            return Divergence(_cause(ours, theirs), int(x["number"][found[0]]), ours, theirs)
+        x, y = x[count:], y[count:]
     if (len(x) and is_finished(b)) or (len(y) and is_finished(a)):
+        agreeing = int(x["number"][0]) if len(x) else a.operation_count
         return Divergence(SEQUENCE, agreeing, _operation(a, x), _operation(b, y))
     return None
 
 
-def _rows(trace: Trace, last_step: int | None) -> Iterator[NDArray[Any]]:
+def _rows(trace: Trace, last_step: int | None, with_readings: bool) -> Iterator[NDArray[Any]]:
     ahead = np.array([site.ahead for site in trace.sites], np.int64)
+    is_wanted = np.array([with_readings or not site.is_reading for site in trace.sites], bool)
+    start = 0
     for step, _, sites, words in trace.operations():
         rows = np.empty(len(words), _ROW)
         rows["step"], rows["site"], rows["word"] = step + ahead[sites], sites, words
+        rows["number"], start = np.arange(start, start + len(rows)), start + len(rows)
+        rows = rows[is_wanted[sites]]
         if len(rows := rows[rows["step"] <= last_step] if last_step else rows):
             yield rows
 
@@ -66,7 +75,7 @@ def _rows(trace: Trace, last_step: int | None) -> Iterator[NDArray[Any]]:
 def _operation(trace: Trace, rows: NDArray[Any]) -> Operation | None:
     if not len(rows):
         return None
-    step, site, word = rows[0].item()
+    step, site, _, word = rows[0].item()
     return Operation(step, trace.sites[site], trace.first_seen[site], word)
 
 

@@ -25,16 +25,20 @@ TRACE = Output("trace", rb"exactgrad-trace \d")
 _OPENING = b"exactgrad-trace 1\n"
 
 # An operation's word holds a digest of its results above one of its inputs.
-INPUT_BITS = 12
+RESULT_BITS, INPUT_BITS = 16, 10
+_WORD_BITS = RESULT_BITS + INPUT_BITS
 MAX_OPERATIONS = 1 << 16  # in a frame
 _MAX_FRAME_BYTES = 1 << 28
 
 _FRAME = struct.Struct("<cII")
 _OPERATIONS = struct.Struct("<IdI")  # step, loss and count; then words, then sites if they changed
+# Most steps have the number after the last one's and the same sites, and need only their loss.
+_NEXT_LOSS = struct.Struct("<f")  # then words
 _SNAPSHOT = struct.Struct("<III")  # step, updates and count; then rows, then arguments
+_WINDOW = 1 << 15  # zlib's; a snapshot is deflated with the end of the one before as its dictionary
 _SKETCH_ROW = np.dtype([("tensor", "<u4"), ("values", "<f8", 1 + PROJECTIONS)])
 _RADIUS_ROW = np.dtype([("tensor", "<u4"), ("values", "<f8")])
-_HEADER, _SITES, _TENSORS, _WORDS, _SKETCHES, _RADII, _END = (bytes([c]) for c in b"HSTWKRE")
+_HEADER, _SITES, _TENSORS, _WORDS, _NEXT, _SKETCHES, _RADII, _END = b"H S T W N K R E".split()
 
 ENDINGS = ("finished", "stopped", "interrupted", "failed")
 FINISHED, STOPPED, INTERRUPTED, FAILED = ENDINGS
@@ -47,6 +51,11 @@ class Site(NamedTuple):
     operation: str
     line: str
     is_random: bool
+
+    @property
+    def is_reading(self) -> bool:
+        """The script takes a tensor's values, and computes nothing."""
+        return self.operation in ("(read)", "(saved)", "_local_scalar_dense")
 
 
 class Operations(NamedTuple):
@@ -74,18 +83,18 @@ class Writer:
         self._tensors: dict[Sketched, int] = {}
         self._new_sites: list[Site] = []
         self._numbers, self._words, self._last_numbers = array("I"), array("I"), array("I")
+        self._last_step, self._last_snapshot = 0, b""
         self.operations = 0
         file.write(_OPENING)
         self._json(_HEADER, header)
 
-    def operation(self, site: tuple[Any, ...], word: int) -> bool:
-        """`site` has a `Site`'s fields. Tells whether it is time to `flush`."""
+    def operation(self, site: tuple[Any, ...], results: int, inputs: int) -> None:
+        """`site` has a `Site`'s fields. Of the two digests, the low bits are kept."""
         if (number := self._sites.get(site)) is None:
             number = self._sites[site] = len(self._sites)
             self._new_sites.append(Site(*site))
         self._numbers.append(number)
-        self._words.append(word)
-        return len(self._words) == MAX_OPERATIONS
+        self._words.append(results % (1 << RESULT_BITS) << INPUT_BITS | inputs % (1 << INPUT_BITS))
 
     def flush(self, step: int, loss: float = np.nan) -> None:
         if self._new_sites:
@@ -93,16 +102,22 @@ class Writer:
         sites = b""
         if self._numbers != self._last_numbers:
             sites = zlib.compress(np.diff(self._numbers, prepend=0).astype("<i4").tobytes())
-        words = np.array(self._words, "<u4").tobytes()
-        self._frame(_WORDS, _OPERATIONS.pack(step, loss, len(self._words)) + words + sites)
+        words = _packed(self._words)
+        if step == self._last_step + 1 and not sites and _is_binary32(loss):
+            self._frame(_NEXT, _NEXT_LOSS.pack(loss) + words)
+        else:
+            self._frame(_WORDS, _OPERATIONS.pack(step, loss, len(self._words)) + words + sites)
         self.operations += len(self._words)
-        self._last_numbers, self._new_sites = self._numbers, []
+        self._last_step, self._last_numbers, self._new_sites = step, self._numbers, []
         self._numbers, self._words = array("I"), array("I")
 
     def snapshot(self, snapshot: Snapshot) -> None:
         head = _SNAPSHOT.pack(snapshot.step, snapshot.updates, len(snapshot.sketches))
         rows = self._rows(snapshot.sketches, _SKETCH_ROW)
-        self._frame(_SKETCHES, head + rows + _deflated(snapshot.arguments))
+        content = head + rows + json.dumps(snapshot.arguments).encode()
+        deflater = zlib.compressobj(1, zdict=self._last_snapshot)
+        self._frame(_SKETCHES, deflater.compress(content) + deflater.flush())
+        self._last_snapshot = content[-_WINDOW:]
 
     def end(self, end: End, envelope: Envelope | None) -> None:
         for step, radii in envelope.radii.items() if envelope else ():
@@ -142,29 +157,32 @@ class Trace:
         self.steps = self.operation_count = 0
         self._tensors: list[Sketched] = []
         self._radii: dict[int, dict[Sketched, float]] = {}
-        self._frames_read = 0
+        self._frames_read = self._count = 0
         with self._damage_named():
             for kind, content in self._frames():
                 self._take(kind, content)
                 self._frames_read += 1
 
     def operations(self) -> Iterator[Operations]:
-        sites = np.zeros(0, np.int64)
+        sites, step = np.zeros(0, np.int64), 0
         with self._damage_named():
-            for content in self._contents(_WORDS):
-                step, loss, count = _OPERATIONS.unpack_from(content)
-                words = np.frombuffer(content, "<u4", count, _OPERATIONS.size)
-                if packed := content[_OPERATIONS.size + words.nbytes :]:
+            for kind, content in self._contents(_WORDS, _NEXT):
+                step, loss, count, start = _head(kind, content, step, len(sites))
+                end = start - count * _WORD_BITS // -8
+                if packed := content[end:]:
                     sites = np.cumsum(np.frombuffer(_inflated(packed), "<i4"), dtype=np.int64)
                 if len(sites) != count or ((sites < 0) | (sites >= len(self.sites))).any():
                     raise DamageError(f"the operations of step {step:,} do not fit their sites")
-                yield Operations(step, loss, sites, words)
+                yield Operations(step, loss, sites, _unpacked(content[start:end], count))
 
     def snapshots(self) -> Iterator[Snapshot]:
+        content = b""
         with self._damage_named():
-            for content in self._contents(_SKETCHES):
+            for _, packed in self._contents(_SKETCHES):
+                content = _inflated(packed, content[-_WINDOW:])
                 step, updates, count = _SNAPSHOT.unpack_from(content)
-                fields = _document(content[_SNAPSHOT.size + count * _SKETCH_ROW.itemsize :])
+                rest = content[_SNAPSHOT.size + count * _SKETCH_ROW.itemsize :]
+                fields = Fields(parse_object(rest))
                 arguments = {name: _list(fields, name, float, str) for name in [*fields.unread]}
                 yield Snapshot(step, updates, self._rows(content, _SKETCH_ROW), arguments)
 
@@ -177,9 +195,9 @@ class Trace:
             self.sites += map(_site, _document(content).each("sites"))
         elif kind == _TENSORS:
             self._tensors += map(_sketched, _document(content).each("tensors"))
-        elif kind == _WORDS:
-            self.steps, _, count = _OPERATIONS.unpack_from(content)
-            self.operation_count += count
+        elif kind in (_WORDS, _NEXT):
+            self.steps, _, self._count, _ = _head(kind, content, self.steps, self._count)
+            self.operation_count += self._count
             self.first_seen += [self.steps] * (len(self.sites) - len(self.first_seen))
         elif kind == _RADII:
             radii = self._rows(content, _RADIUS_ROW)
@@ -207,10 +225,10 @@ class Trace:
         rows = np.frombuffer(content, row, _SNAPSHOT.unpack_from(content)[2], _SNAPSHOT.size)
         return {self._tensors[n]: x for n, x in zip(rows["tensor"], rows["values"], strict=True)}
 
-    def _contents(self, wanted: bytes) -> Iterator[bytes]:
+    def _contents(self, *wanted: bytes) -> Iterator[tuple[bytes, bytes]]:
         """No further than when it was opened, as the run may still be going."""
         frames = zip(range(self._frames_read), self._frames(), strict=False)
-        return (content for _, (kind, content) in frames if kind == wanted)
+        return (frame for _, frame in frames if frame[0] in wanted)
 
     def _frames(self) -> Iterator[tuple[bytes, bytes]]:
         with reading(self.path, "trace") as file:
@@ -239,12 +257,35 @@ class Trace:
         return FileError(f"the trace {self.path} is damaged: {problem}")
 
 
+def _head(kind: bytes, content: bytes, last_step: int, count: int) -> tuple[int, float, int, int]:
+    """A frame's step, loss and count, and where its words start."""
+    if kind == _NEXT:
+        return last_step + 1, _NEXT_LOSS.unpack_from(content)[0], count, _NEXT_LOSS.size
+    step, loss, count = _OPERATIONS.unpack_from(content)
+    return step, loss, count, _OPERATIONS.size
+
+
+def _is_binary32(x: float) -> bool:
+    return array("f", [x])[0] == x
+
+
+def _packed(words: Sequence[int]) -> bytes:
+    bits = np.unpackbits(np.array(words, ">u4").view(np.uint8)).reshape(-1, 32)
+    return np.packbits(bits[:, -_WORD_BITS:]).tobytes()
+
+
+def _unpacked(data: bytes, count: int) -> NDArray[np.uint32]:
+    bits = np.unpackbits(np.frombuffer(data, np.uint8))[: count * _WORD_BITS]
+    padded = np.pad(bits.reshape(count, _WORD_BITS), ((0, 0), (32 - _WORD_BITS, 0)))
+    return np.packbits(padded).view(">u4").astype(np.uint32)
+
+
 def _deflated(document: dict[str, Any]) -> bytes:
     return zlib.compress(json.dumps(document).encode())
 
 
-def _inflated(packed: bytes) -> bytes:
-    return zlib.decompressobj().decompress(packed, _MAX_FRAME_BYTES)
+def _inflated(packed: bytes, dictionary: bytes = b"") -> bytes:
+    return zlib.decompressobj(zdict=dictionary).decompress(packed, _MAX_FRAME_BYTES)
 
 
 def _document(content: bytes) -> Fields:

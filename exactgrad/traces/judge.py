@@ -8,12 +8,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from exactgrad.scripts.values import READ, SAVED
 from exactgrad.traces.distances import Pair, Separation
 from exactgrad.traces.format import Site
 from exactgrad.traces.snapshots import (
     BUFFER,
     EVALUATION,
     GRADIENT,
+    INCIDENTAL,
     INITIAL,
     KINDS,
     LOSS,
@@ -83,7 +85,7 @@ def judge(separations: Sequence[Separation], limits: Limits, sites: Sequence[Sit
         is_after_gap, previous = at.step > previous + 1, at.step
         has_other_arguments |= bool(at.arguments)
         factors = _factors(at)
-        judged = [(p, f) for p, f in factors if p.tensor.kind != OUTPUT]
+        judged = [(p, f) for p, f in factors if p.tensor.kind not in INCIDENTAL]
         outputs = [(p, f) for p, f in factors if p.tensor.kind == OUTPUT]
         outside = [(p, f) for p, f in judged if f > limits.rounding]
         # One module may be meant to give something else. Two at the end are not chance.
@@ -91,7 +93,7 @@ def judge(separations: Sequence[Separation], limits: Limits, sites: Sequence[Sit
         if not outside and len(last) == 2 and all(f > limits.changed for _, f in last):
             outside = last
         if not outside:
-            if not doubt and (hidden := _hidden(at, limits)):
+            if not doubt and (hidden := _hidden(at, factors, limits)):
                 doubt = Judgement(DIFFERENT, hidden, None, until, largest)
             if not doubt:
                 until, largest = at.step, max([largest, *(f for _, f in judged)])
@@ -114,7 +116,7 @@ def judge(separations: Sequence[Separation], limits: Limits, sites: Sequence[Sit
 def _obstacle(at: Separation, limits: Limits) -> str | None:
     if not at.has_envelope:
         return f"the envelope does not reach step {at.step:,}; raise --noise-steps, or cut --steps"
-    if any(p.radius == math.inf and p.tensor.kind not in (OUTPUT, BUFFER) for p in at.pairs):
+    if any(p.radius == math.inf and p.tensor.kind not in (*INCIDENTAL, BUFFER) for p in at.pairs):
         return f"at step {at.step:,} there is no envelope, as a tensor is not finite, or missing"
     if (width := _widest(at, of_envelope=True)) > limits.drift:
         effect = f"by {width:.2g} of their size" if width < math.inf else "beyond measure"
@@ -122,15 +124,16 @@ def _obstacle(at: Separation, limits: Limits) -> str | None:
     return None
 
 
-def _hidden(at: Separation, limits: Limits) -> str | None:
+def _hidden(at: Separation, factors: list[tuple[Pair, float]], limits: Limits) -> str | None:
     """Why a step that lies inside the envelope is still no case of rounding."""
     if at.arguments:
         return "an operation gets another argument, though noise hides what that does"
-    if at.unpaired:
-        kind, name, *_ = at.unpaired[0]
-        return (
-            f"the {kind} of {name.partition('#')[0] or 'the model'} has no match in the other run"
-        )
+    moved = (p.tensor for p, f in factors if p.tensor.kind in (READ, SAVED) and f > limits.rounding)
+    for kind, name, *_ in (*at.unpaired, *moved):
+        if kind in (READ, SAVED):
+            return f"the {name} that the script has {kind} differ by more than rounding"
+        owner = name.partition("#")[0] or "the model"
+        return f"the {kind} of {owner} has no match in the other run"
     if (size := _widest(at)) > limits.apart:
         return f"{_DRIFT.format(at.step)}: the tensors differ by {size:.2g} of their size"
     return None

@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from exactgrad.scripts.values import READ, SAVED
+
 PROJECTIONS = 16
 EARLY_STEPS = 100  # in which modules' outputs are sketched, and which an envelope covers by default
 
@@ -15,9 +17,12 @@ Sketch: TypeAlias = NDArray[np.float64]
 # The numbers and words that a step's calls were given, named like "eps of layer_norm (forward)".
 Arguments: TypeAlias = dict[str, list[float | str]]
 
-# In the order in which a step makes them. An evaluation is a model's output without gradients.
-KINDS = ("initial weight", "output", "loss", "gradient", "weight", "buffer", "evaluation")
-INITIAL, OUTPUT, LOSS, GRADIENT, WEIGHT, BUFFER, EVALUATION = KINDS
+# In the order in which a step makes them. An evaluation is a model's output without gradients,
+# and the last two are whatever the script takes out of PyTorch, such as a metric or a checkpoint.
+_OF_MODELS = ("initial weight", "output", "loss", "gradient", "weight", "buffer", "evaluation")
+INITIAL, OUTPUT, LOSS, GRADIENT, WEIGHT, BUFFER, EVALUATION = _OF_MODELS
+KINDS = (*_OF_MODELS, READ, SAVED)
+INCIDENTAL = (OUTPUT, READ, SAVED)  # a refactoring may mean these to change
 
 
 class Sketched(NamedTuple):

@@ -107,6 +107,72 @@ def test_one_ulp_in_a_kernel_is_located_and_dumped():
     assert {"gradients/0.weight", "weights/3.bias"} <= set(load_file("a.step3.safetensors"))
 
 
+@pytest.mark.parametrize(
+    "taking",
+    [
+        "y[n].tolist()",
+        "y[n].numpy()",
+        "print(y[n])",
+        "torch.save(y[n], 'y')",
+        "import safetensors.torch as st; st.save({'y': y[n]})",
+    ],
+)
+def test_taking_another_part_of_the_same_result_is_a_difference(taking):
+    source = f"n, y = len(sys.argv), torch.arange(6.0).view(3, 2)\n{taking}\n"
+    report = diff_of("", "-- other", source)
+    assert (report["exit"], report["first"]["operation"] in ("(read)", "(saved)")) == (1, True)
+    assert diff_of("", "", source)["verdict"] == "same"
+
+
+def test_a_checkpoint_or_a_print_hides_no_later_difference():
+    source = (
+        TRAINING + "    if step == 1 and flags: torch.save(model, 'last'); print(loss.item())\n"
+    )
+    assert place(diff_of("", "-- data", source)) == (3, "forward", "", "lift_fresh", "data")
+    report = diff_of("--noise 1", "-- refactored", source)
+    assert (report["verdict"], "has saved" in report["reason"]) == ("different", True)
+
+
+def test_reveal_probes_a_dumped_operation():
+    class Sums(torch.utils._python_dispatch.TorchDispatchMode):
+        """In an order that shows which terms and which element it was given."""
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator is torch.ops.aten.sum.dim_IntList:
+                return sum(args[0].unbind(0)[::-1])
+            if operator is torch.ops.aten.addmm.default:
+                terms = (args[1][:, None] * args[2].T).unbind(2)
+                result = sum(terms)
+                result[1, 2] = sum(terms[::-1] if not args[2].is_contiguous() else terms)[1, 2]
+                return result + args[0]
+            return operator(*args, **kwargs or {})
+
+    def first_added(node, *options):
+        report = run("reveal", f"a.step1.safetensors:{node}", *options)
+        return report["terms"], report["kind"], sorted(report["additions"][0]["operands"])
+
+    source = "nn.Linear(9, 30)(torch.randn(7, 9)).tanh().sum(0)"
+    with Sums():
+        trace("a", "--dump-step=1", source=source)
+        names = {name.split("/")[-2]: name for name in load_file("a.step1.safetensors")}
+        assert first_added(names["addmm"]) == (9, "dot product", [0, 1])
+        assert first_added(names["addmm"], "--at=[1, 2]") == (9, "dot product", [7, 8])
+        assert first_added(int(names["sum"].split("/")[1]), "--at=4") == (7, "sum", [5, 6])
+        for options, cause in (
+            ([names["tanh"]], "is no sum"),
+            (["99"], "has no nodes/000099"),
+            (["x"], "number"),
+            ([names["addmm"], "--at=7,0"], "[7, 30]"),
+            ([names["addmm"], "-n9"], "no -n"),
+        ):
+            assert (
+                cause in run("reveal", f"a.step1.safetensors:{options[0]}", *options[1:])["error"]
+            )
+    assert "other bits" in run("reveal", f"a.step1.safetensors:{names['sum']}")["error"]
+    Path("b.safetensors").write_text("none")
+    assert "no usable dump" in run("reveal", "b.safetensors:1")["error"]
+
+
 def test_stopped_runs():
     assert diff_of("--steps 2", "--steps 2 -- data")["verdict"] == "same"
     assert diff_of("--steps 1", "--steps 1 -- lr")["exit"] == 1
@@ -183,7 +249,7 @@ def test_rounding_and_change():
     assert (report["exit"], report["verdict"]) == (1, "changed")
     assert (report["outside"]["step"], report["outside"]["kind"]) == (1, "weight")
     assert report["outside"]["parameter"] in ("0.weight", "0.bias", "3.weight", "3.bias")
-    assert report["arguments"][0]["b"] == "-0.1001"
+    assert report["arguments"][0]["b"] == "0.1001"
     assert report["provenance"]["source arguments"] == ["", "refactored lr"]
     for flag, verdict in (("data", "changed"), ("longer", "different"), ("fail", "different")):
         trace("b", "--", "refactored", flag)
@@ -239,13 +305,24 @@ def test_renamed_modules_and_an_update_by_hand_are_rounding():
         "model[0].bias.data += torch.rand(10**6)[np.random.default_rng().integers(1e6)] / 1e3",
         "model[0].bias.data.add_(next(iter(torch.utils.data.DataLoader([0], None, num_workers=1, "
         "collate_fn=lambda _: torch.tensor(np.random.default_rng().normal(0, 1e-4, 8))))))",
+        "import concurrent.futures as cf; model[0].bias.data += cf.ThreadPoolExecutor().submit("
+        "lambda: torch.tensor(np.random.default_rng().normal(0, 1, 8)).float() / 1e4).result()",
+        "import concurrent.futures as cf; x = torch.zeros(8); cf.ThreadPoolExecutor().submit("
+        "lambda: x.fill_(np.random.default_rng().normal(0, 1e-4))).result(); "
+        "model[0].bias.data += x",
     ],
-    ids=["array", "number", "slice", "worker"],
+    ids=["array", "number", "slice", "worker", "thread", "thread's buffer"],
 )
 def test_data_that_vary_from_run_to_run_give_no_envelope(jitter):
     report = diff_of("--noise 3 -- data", "-- data", TRAINING.replace("data[0, 0] = 0.5", jitter))
     assert report["verdict"] == "different"
-    assert report["warnings"][0].startswith("from step 3 each run has other data")
+    assert report["warnings"][-1].startswith("from step 3 each run has other data")
+
+
+def test_seeded_data_from_a_second_thread_keep_the_envelope():
+    fetch = "cf.ThreadPoolExecutor().submit(lambda: torch.from_numpy(data) * 1.1).result()"
+    source = "import concurrent.futures as cf" + TRAINING.replace("torch.from_numpy(data)", fetch)
+    assert diff_of("--noise 3", "-- refactored", source)["verdict"] == "rounding"
 
 
 def test_data_made_of_results_keep_the_envelope():
@@ -324,6 +401,20 @@ def test_a_sketch_estimates_the_distance(size):
     assert sketch_of(x)[0] == pytest.approx(x.norm().item())
     for change in (noise, one, torch.ones_like(x)):
         assert 0.4 < distance(sketch_of(x), sketch_of(x + change)) / change.norm().item() < 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "bugs"),
+    [
+        ("fine-tuning", "rope-base other-rule norms-decayed metric-unshifted average-early"),
+        ("pure-bfloat16", "no-clipping"),
+    ],
+)
+def test_bugs_that_barely_move_the_weights_are_not_rounding(tmp_path, setting, bugs):
+    verdicts.trace(tmp_path, 0, setting, "plain", noise=2)
+    for bug in bugs.split():
+        verdicts.trace(tmp_path, 0, setting, bug)
+        assert verdicts.compared(tmp_path, setting, bug).verdict in ("changed", "different"), bug
 
 
 def test_a_sample_of_the_table(tmp_path):

@@ -38,7 +38,7 @@ def written(
                 radii[step] = dict.fromkeys(sketches, radius)
             for name in operations if step <= steps else ():
                 writer.operation(
-                    (0, "forward", "layer", name, "", False), 2 * step + has_diverged << 12
+                    (0, "forward", "layer", name, "", False), 2 * step + has_diverged, 0
                 )
             writer.flush(step, 1.0 if step <= steps else math.nan)
         end = End("finished", steps, f"{diverges or 0:032x}")
@@ -107,7 +107,7 @@ def test_a_killed_run_still_shows_where_it_diverged():
 
 def test_an_operation_takes_about_four_bytes():
     operations = written("a", steps=400, operations=list(map(str, range(100)))).operation_count
-    assert Path("a").stat().st_size < 5 * operations == 200_000
+    assert Path("a").stat().st_size < 4 * operations == 160_000
 
 
 def test_the_command():

@@ -54,10 +54,22 @@ HARMFUL = {
 }
 
 
+# A second model, which is also evaluated and saved, in five settings.
+DECODER = SCRIPT.with_name("decoder.py")
+SETTINGS = ("adamw", "sgd", "fine-tuning", "autocast", "pure-bfloat16")
+DECODER_HARMLESS = ("math", "fused-norm", "recomputed", "loss-by-hand", "foreach")
+DECODER_HARMFUL = """
+    rope-base rope-direction detached-norm eps-outside padding-counted layer-left-out norms-decayed
+    other-rule schedule-length no-clipping average-early last-update-lost metric-unshifted
+    wrong-position wrong-weights-saved
+""".split()  # noqa: SIM905
+
+
 def trace(folder, seed, model, change, noise=0):
-    traced = trace_script(
-        SCRIPT, _path(folder, model, change), [model, change, f"seed={seed}"], noise=noise
-    )
+    """The decoder's bugs come with another kernel of attention, to hide among."""
+    args = [model, change, f"seed={seed}", *["math"] * (change in DECODER_HARMFUL)]
+    script = DECODER if model in SETTINGS else SCRIPT
+    traced = trace_script(script, _path(folder, model, change), args, noise=noise)
     assert traced.problem is None, traced.problem
 
 

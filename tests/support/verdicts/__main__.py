@@ -4,7 +4,16 @@ import sys
 from collections import Counter
 from tempfile import TemporaryDirectory
 
-from support.verdicts import HARMFUL, HARMLESS, MODELS, measure, trace
+from support.verdicts import (
+    DECODER_HARMFUL,
+    DECODER_HARMLESS,
+    HARMFUL,
+    HARMLESS,
+    MODELS,
+    SETTINGS,
+    measure,
+    trace,
+)
 
 
 def cell(diff, is_harmless):
@@ -34,8 +43,20 @@ def print_table(seed):
     return any(found[case].verdict == "changed" for case in cases if case[1] in HARMLESS)
 
 
+def print_decoder(seed):
+    cases = [(it, change) for it in SETTINGS for change in (*DECODER_HARMLESS, *DECODER_HARMFUL)]
+    with TemporaryDirectory() as folder:
+        found = {case: diff.verdict for case, diff in measure(folder, seed, cases).items()}
+    for setting in SETTINGS:
+        for group in (DECODER_HARMLESS, DECODER_HARMFUL):
+            print(setting, dict(Counter(found[setting, change] for change in group)))
+        print("  passed for rounding:", *(x for x in group if found[setting, x] == "rounding"))
+    return any(found[case] == "changed" for case in cases if case[1] in DECODER_HARMLESS)
+
+
 if sys.argv[1:2] == ["--into"]:
     for case in sys.argv[4:]:
         trace(*sys.argv[2:4], *case.split(":"))
 else:
-    sys.exit(print_table(int(sys.argv[1]) if sys.argv[1:] else 0))
+    seed = int(sys.argv[1]) if sys.argv[1:] else 0
+    sys.exit(print_table(seed) | print_decoder(seed))
