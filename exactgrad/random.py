@@ -3,7 +3,6 @@
 Draw i is the block of the counter (i, stream) under the key `seed`, and depends on nothing else.
 """
 
-from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -11,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from exactgrad import softfloat as sf
-from exactgrad.backends.arrays import Array, Indices
+from exactgrad.backends.arrays import Indices
 from exactgrad.backends.formula import Formula, Number, Scalar, cos, log, select, sqrt
+from exactgrad.backends.philox import Words, blocks
 from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError
 from exactgrad.hyperparameters import finite_bits, non_negative_bits
@@ -22,27 +22,10 @@ from exactgrad.tensors import Tensor, TensorLike, as_tensor, wrap
 
 __all__ = ["Generator", "default_generator", "manual_seed"]
 
-# 32-bit words, held in 64 bits so that a product has room.
-Words = NDArray[np.uint64]
-
-_MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
-_ROUNDS = 10
-_WORD, _LOW_WORD = np.uint64(32), np.uint64(0xFFFFFFFF)
-# Draws at a time, so that the temporaries stay in the cache.
-_CHUNK = 1 << 14
+_WORD = np.uint64(32)
+# Draws at a time, so that the words stay in the cache.
+_CHUNK = 1 << 18
 _TWO_PI = "6.283185307179586"
-
-
-def philox(counter: Sequence[Words], key: tuple[int, int]) -> list[Words]:
-    """The four words of each counter's block."""
-    (c0, c1, c2, c3), (k0, k1) = counter, key
-    for _ in range(_ROUNDS):
-        p0, p1 = c0 * _MULTIPLIERS[0], c2 * _MULTIPLIERS[1]
-        c0, c2 = (p1 >> _WORD) ^ c1 ^ np.uint64(k0), (p0 >> _WORD) ^ c3 ^ np.uint64(k1)
-        c1, c3 = p1 & _LOW_WORD, p0 & _LOW_WORD
-        k0, k1 = (k0 + _KEY_STEPS[0]) & 0xFFFFFFFF, (k1 + _KEY_STEPS[1]) & 0xFFFFFFFF
-    return [c0, c1, c2, c3]
 
 
 def _fraction(steps: Scalar) -> Scalar:
@@ -114,29 +97,25 @@ class Generator:
             raise ArgumentError(f"integers needs low < high within int64, not {low} and {high}")
         sizes, span = checked_shape(shape), high - low
         result = np.empty(prod(sizes), np.int64)
-        for part, words in self._blocks(result.size):
+        for part, words in blocks(self.seed, self.stream, self._advance(result.size), result.size):
             result[part] = _remainders(words, span) + low
         return result.reshape(sizes)
 
     def _sample(self, formula: Formula, shape: ShapeLike, used: int, *numbers: Number) -> Tensor:
         """The formula of the top 24 bits of each block's first `used` words, and the numbers."""
         be, sizes = current_backend(), checked_shape(shape)
-        parts: list[Array] = [
-            be.map(formula, *(be.exact(word >> np.uint64(8)) for word in words[:used]), *numbers)
-            for _, words in self._blocks(prod(sizes))
-        ]
-        return wrap(be.concat(parts, 0).reshape(sizes) if parts else be.zeros(sizes))
+        first, parts = self._advance(prod(sizes)), []
+        for start in range(first, self.position, _CHUNK):
+            count = min(_CHUNK, self.position - start)
+            words = be.draws(self.seed, self.stream, start, count, used)
+            parts.append(be.map(formula, *words, *numbers))
+        whole = parts[0] if len(parts) == 1 else be.concat(parts, 0) if parts else be.zeros(sizes)
+        return wrap(whole.reshape(sizes))
 
-    def _blocks(self, count: int) -> Iterator[tuple[slice, list[Words]]]:
-        first = self.position
-        self.position = _unsigned_64(first + count, "the position")
-        key = self.seed & 0xFFFFFFFF, self.seed >> 32
-        for start in range(0, count, _CHUNK):
-            size = min(_CHUNK, count - start)
-            index = np.arange(size, dtype=np.uint64) + np.uint64(first + start)
-            stream = np.full(size, self.stream, np.uint64)
-            counter = [index & _LOW_WORD, index >> _WORD, stream & _LOW_WORD, stream >> _WORD]
-            yield slice(start, start + size), philox(counter, key)
+    def _advance(self, count: int) -> int:
+        """Gives the first of the draws."""
+        self.position = _unsigned_64(self.position + count, "the position")
+        return self.position - count
 
 
 # What layers draw from when they are given no generator. Every process starts it at seed 0.

@@ -6,11 +6,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from exactgrad.arith import Term
 from exactgrad.arith.indexing import Pick, add_picks
 from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes, gather_axes
 from exactgrad.backends.backend import Backend
@@ -139,6 +141,15 @@ def observe(observer: Observer) -> AbstractContextManager[None]:
     return setting(_observers, (*observers(), observer))
 
 
+@dataclass(frozen=True)
+class _AccumulatingRows:
+    rule: Callable[..., Term]
+
+    def __call__(self, be: Backend, total: Array, *operands: Array, **spans: Spans) -> Array:
+        term, *others = self.rule(be, *operands, **spans)
+        return be.map(Accumulating(term), total, *others, **spans)
+
+
 class Gradient:
     """The running total `dx` of one operand's gradient, which starts at +0.
 
@@ -188,6 +199,17 @@ class Gradient:
             self.total = be.map(Accumulating(term), total, *operands, spans=spans)
         else:
             self.add_array(be.map(term, *operands, spans=spans))
+
+    def add_rows(
+        self, rule: Callable[..., Term], *operands: Array, spans: Spans | None = None
+    ) -> None:
+        """`add(*rule(be, *operands))` in one kernel, for a function of rows of dx's shape."""
+        be = self.backend
+        if self.wanted and (spans is None or self.total is None):
+            total = be.zero if self.total is None else self.total
+            self.total = be.rows(_AccumulatingRows(rule), total, *operands, spans=spans)
+        elif self.wanted:
+            self.add(*rule(be, *operands, spans=spans), spans=spans)
 
     def add_array(self, term: Array) -> None:
         """dx += term, summed over the positions that x was broadcast to."""

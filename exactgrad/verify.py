@@ -82,7 +82,7 @@ class Verification:
         self._backends = list(dict.fromkeys(backends))
         if ALL_BACKENDS in backends:
             self.unavailable = {n: why for n in BACKEND_NAMES if (why := why_unavailable(n))}
-            # The quickest first: it also measures whether the reference could ever finish.
+            # The quickest first. numpy also measures whether the reference could ever finish.
             self._backends = [n for n in reversed(BACKEND_NAMES) if n not in self.unavailable]
         self.imposed_backends = self._backends if is_imposed else []
         self._insists_on = backends if names else ()

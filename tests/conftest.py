@@ -49,6 +49,13 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("cuda")]
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_plans():
+    """A call that an earlier test planned would pass by the kernels that this one patches."""
+    if plans := sys.modules.get("exactgrad.torch.plans"):
+        plans.forget_plans()
+
+
 def _in_force(name):
     if reason := why_unavailable(name):
         is_required = name == "cuda" or os.environ.get("CI", "").lower() == "true"

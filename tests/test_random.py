@@ -6,7 +6,8 @@ import pytest
 
 import exactgrad as eg
 from exactgrad import softfloat as sf
-from exactgrad.random import Generator, philox
+from exactgrad.backends.philox import philox
+from exactgrad.random import Generator
 from support.floats import assert_same_bits
 
 # Random123's known answers for philox4x32 with 10 rounds: counter, key, block.

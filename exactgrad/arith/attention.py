@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from exactgrad.arith import fused
 from exactgrad.arith.elementary import rsqrt
 from exactgrad.arith.softmax import logit_gradient, safe_softmax, unless_row_is_dead
 from exactgrad.backends.arrays import Array, Indices, Shape
@@ -89,10 +90,9 @@ class Attention:
     def _softmax(self, block: Block) -> tuple[Array, ...]:
         be, products, bias = self.be, self._products(block), self.bias
         if bias is None:
-            scores = be.map(lambda x, c: x * c, products, self.c, spans=block.by_query)
-        else:
-            scores = be.map(lambda x, c, b: x * c + b, products.reshape(bias.shape), self.c, bias)
-        return safe_softmax(be, scores.reshape(products.shape), block.by_query)
+            return _scaled_softmax(be, products, self.c, spans=block.by_query)
+        scores = be.map(lambda x, c, b: x * c + b, products.reshape(bias.shape), self.c, bias)
+        return safe_softmax(be, scores.reshape(products.shape), spans=block.by_query)
 
     def _probabilities(self, number: int) -> tuple[Array, ...]:
         """A block's p and m again: in one pass if `forward` has run, with the same bits."""
@@ -127,8 +127,7 @@ class Attention:
             p, m = self._probabilities(number)
             own_g = g[..., rows, :]
             u = be.matmul(own_g, self.v[..., :keys, :].swapaxes(-1, -2), wanted=spans)
-            mean = be.dot(p, u, spans=spans)[..., None]
-            dscores = be.map(_score_gradient, p, u, mean, m, self.c, spans=spans)
+            dscores = _score_gradients(be, p, u, m, self.c, spans=spans)
             if "q" in starts:
                 start = None if dq_start is None else dq_start[..., rows, :]
                 dq_blocks.append(be.matmul(dscores, self.k[..., :keys, :], start, spans))
@@ -141,6 +140,21 @@ class Attention:
 
 def _joined(be: Backend, parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else be.concat(parts, parts[0].ndim - 2)
+
+
+@fused
+def _scaled_softmax(
+    be: Backend, products: Array, c: Array, spans: Spans | None = None
+) -> tuple[Array, ...]:
+    return safe_softmax(be, be.map(lambda x, c: x * c, products, c, spans=spans), spans=spans)
+
+
+@fused
+def _score_gradients(
+    be: Backend, p: Array, u: Array, m: Array, c: Array, spans: Spans | None = None
+) -> Array:
+    mean = be.dot(p, u, spans=spans)[..., None]
+    return be.map(_score_gradient, p, u, mean, m, c, spans=spans)
 
 
 def _probability(product: Scalar, c: Scalar, m: Scalar, s: Scalar) -> Scalar:

@@ -7,9 +7,7 @@ eight bits. No threshold names a format, so all of this holds in binary64 too.
 
 from typing import Any
 
-import numpy as np
-
-from exactgrad.backends.arrays import Array, to_host
+from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Formula, Number, Scalar, is_nan, select
 
@@ -22,19 +20,29 @@ def flag(condition: Scalar) -> Scalar:
     return select(condition, 1, 0)
 
 
-def tested_map(
+def flagging_map(
     be: Backend, plain: Formula, tested: Formula, *operands: Array | Number
-) -> tuple[Any, ...]:
-    """The results of `plain`, then a `flag` for each hard row, or None if there is no such row.
+) -> tuple[Array, ...]:
+    """The results of `plain`, and from version 2 on a `flag` for each hard row.
 
     `tested` is `plain` with the flag as one more result.
     """
-    if be.numerics == 1:
-        results = be.map(plain, *operands)
-        return (*results, None) if type(results) is tuple else (results, None)
     UNTESTED[tested] = plain
-    results = be.map(tested, *operands)
-    return results if np.count_nonzero(to_host(results[-1])) else (*results[:-1], None)
+    results = be.map(plain if be.numerics == 1 else tested, *operands)
+    return results if type(results) is tuple else (results,)
+
+
+def with_hard_flags(be: Backend, results: tuple[Array, ...]) -> tuple[Any, ...]:
+    """Those of a `flagging_map`, with None for its flags if there is no hard row."""
+    if be.numerics == 1:
+        return (*results, None)
+    return results if be.any(results[-1]) else (*results[:-1], None)
+
+
+def tested_map(
+    be: Backend, plain: Formula, tested: Formula, *operands: Array | Number
+) -> tuple[Any, ...]:
+    return with_hard_flags(be, flagging_map(be, plain, tested, *operands))
 
 
 def hard_flags(be: Backend, test: Formula, *statistics: Array | Number) -> Array | None:
@@ -42,7 +50,7 @@ def hard_flags(be: Backend, test: Formula, *statistics: Array | Number) -> Array
     if be.numerics == 1:
         return None
     flags = be.map(test, *statistics)
-    return flags if np.count_nonzero(to_host(flags)) else None
+    return flags if be.any(flags) else None
 
 
 def is_finite(x: Scalar) -> Scalar:

@@ -2,16 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from exactgrad.arith import Maybe, Term
+from exactgrad.arith import Maybe, Term, fused
 from exactgrad.arith.hard_rows import (
     EIGHT_BITS,
     flag,
+    flagging_map,
     hard_flags,
     has_lost_bits,
     is_finite,
     is_out_of_range,
     scaled,
-    tested_map,
+    with_hard_flags,
 )
 from exactgrad.arith.reductions import (
     careful_moments,
@@ -41,14 +42,20 @@ def _careful_root(squares: Scalar, n: Scalar, eps: Scalar, scale: Scalar) -> tup
     return sqrt(scaled_mean_square(squares, n, scale / unit) + (eps / unit) / unit), unit
 
 
-def rms_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, Array, Array, Maybe]:
-    """y = x / d; then as columns v = mean(x²) + eps, d = sqrt(v), and flags of corrected rows."""
+@fused
+def _plain_rms_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, ...]:
     squares, n = be.dot(x, x)[..., None], x.shape[-1]
-    v, d, moves = tested_map(be, _mean_square_and_root, _tested_mean_square, squares, n, eps)
+    v, d, *flags = flagging_map(be, _mean_square_and_root, _tested_mean_square, squares, n, eps)
+    return be.map(lambda x, d: x / d, x, d), v, d, *flags
+
+
+def rms_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, ...]:
+    """y = x / d; then as columns v = mean(x²) + eps, d = sqrt(v), and any corrected rows' flags."""
+    y, v, d, moves = with_hard_flags(be, _plain_rms_norm(be, x, eps))
     if moves is None:
-        return be.map(lambda x, d: x / d, x, d), v, d, None
+        return y, v, d
     scale, z = scaled(be, x)
-    careful = be.map(_careful_root, be.dot(z, z)[..., None], n, eps, scale[..., None])
+    careful = be.map(_careful_root, be.dot(z, z)[..., None], x.shape[-1], eps, scale[..., None])
     moves, d, unit = be.map(_chosen_root, moves, 0, d, *careful)
     y = be.map(lambda x, unit, d: (x / unit) / d, x, unit, d)
     return y, v, be.map(lambda d, unit: d * unit, d, unit), moves
@@ -62,7 +69,7 @@ def _chosen_root(
 
 
 def rms_norm_backward(
-    be: Backend, g: Array, x: Array, y: Array, v: Array, d: Array, moves: Maybe
+    be: Backend, g: Array, x: Array, y: Array, v: Array, d: Array, moves: Maybe = None
 ) -> Term:
     operands = g, y, be.dot(g, x)[..., None], v, d, x.shape[-1]
     if moves is None:
@@ -115,14 +122,19 @@ def _chosen(moves: Scalar, plain: Scalar, careful: Scalar, factor: Scalar) -> Sc
     return select(moves > 0, careful * factor, plain)
 
 
+@fused
+def _plain_layer_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, ...]:
+    means, centred, squares = moments(be, x)
+    d, *flags = flagging_map(be, _deviation, _tested_deviation, squares, x.shape[-1], eps, means)
+    return be.map(lambda x, d: x / d, centred, d[..., None]), d, *flags
+
+
 def layer_norm(be: Backend, x: Array, eps: Array) -> tuple[Array, Array]:
     """y = (x − mean) / d, with d = sqrt(variance + eps) as a column."""
-    means, centred, squares = moments(be, x)
-    d, hard = tested_map(be, _deviation, _tested_deviation, squares, x.shape[-1], eps, means)
+    y, d, hard = with_hard_flags(be, _plain_layer_norm(be, x, eps))
     if hard is None:
-        d = d[..., None]
-        return be.map(lambda x, d: x / d, centred, d), d
-    found = _corrected(be, x, eps, Statistics(means, centred, squares, d), hard)
+        return y, d[..., None]
+    found = _corrected(be, x, eps, Statistics(*moments(be, x), d), hard)
     y = be.map(lambda x, d: x / d, found.centred, found.d[..., None])
     return y, be.map(lambda d, unit: d * unit, found.d, found.unit)[..., None]
 
@@ -154,28 +166,50 @@ def _tested_reciprocal(*operands: Scalar) -> tuple[Scalar, ...]:
     return d, 1 / d, is_hard
 
 
-def statistics_and_rstd(be: Backend, rows: Array, eps: Number) -> tuple[Statistics, Array]:
+def _reciprocal(squares: Scalar, n: Scalar, eps: Scalar, mean: Scalar) -> tuple[Scalar, Scalar]:
+    return root_and_reciprocal(squares, n, eps)
+
+
+@fused
+def _plain_statistics(be: Backend, rows: Array, eps: Number) -> tuple[Array, ...]:
     means, centred, squares = moments(be, rows)
-    d, rstd, hard = tested_map(
-        be,
-        lambda squares, n, eps, _: root_and_reciprocal(squares, n, eps),
-        _tested_reciprocal,
-        squares,
-        rows.shape[-1],
-        eps,
-        means,
-    )
-    found = Statistics(means, centred, squares, d)
+    operands = squares, rows.shape[-1], eps, means
+    return means, centred, squares, *flagging_map(be, _reciprocal, _tested_reciprocal, *operands)
+
+
+def statistics_and_rstd(be: Backend, rows: Array, eps: Number) -> tuple[Statistics, Array]:
+    *plain, rstd, hard = with_hard_flags(be, _plain_statistics(be, rows, eps))
     if hard is None:
-        return found, rstd
-    found = _corrected(be, rows, eps, found, hard)
+        return Statistics(*plain), rstd
+    found = _corrected(be, rows, eps, Statistics(*plain), hard)
     return found, be.map(lambda d, unit: (1 / d) / unit, found.d, found.unit)
 
 
+def _scale_and_shift(weight: Maybe, bias: Maybe) -> tuple[Any, Any]:
+    """A product with 1 changes no bit, nor does adding −0."""
+    return 1 if weight is None else weight, -0.0 if bias is None else bias
+
+
 def affine_norm(be: Backend, centred: Array, d: Array, weight: Maybe, bias: Maybe) -> Array:
-    # Adding −0 changes no bit.
-    w, b = 1 if weight is None else weight, -0.0 if bias is None else bias
-    return be.map(lambda x, d, w, b: (x / d) * w + b, centred, d, w, b)
+    return be.map(lambda x, d, w, b: (x / d) * w + b, centred, d, *_scale_and_shift(weight, bias))
+
+
+@fused
+def _plain_affine_rows(be: Backend, rows: Array, eps: Number, *affine: Any) -> tuple[Array, ...]:
+    means, centred, _, d, *others = _plain_statistics(be, rows, eps)
+    return affine_norm(be, centred, d[..., None], *affine), means, *others
+
+
+def affine_rows(
+    be: Backend, rows: Array, eps: Number, weight: Maybe, bias: Maybe
+) -> tuple[Array, Array, Array]:
+    """`affine_norm` by the rows' own statistics, then their means and rstd."""
+    plain = _plain_affine_rows(be, rows, eps, *_scale_and_shift(weight, bias))
+    y, means, rstd, hard = with_hard_flags(be, plain)
+    if hard is None:
+        return y, means, rstd
+    found, rstd = statistics_and_rstd(be, rows, eps)
+    return affine_norm(be, found.centred, found.d[..., None], weight, bias), found.means, rstd
 
 
 def standardised(be: Backend, x: Array, mean: Array, rstd: Array) -> Array:
@@ -209,8 +243,15 @@ def times(be: Backend, g: Array, weight: Maybe) -> Array:
     return g if weight is None else be.map(lambda g, w: g * w, g, weight)
 
 
-def standardised_backward(be: Backend, g: Array, y: Array, rstd: Array) -> Array:
-    rstd, operands = rstd.reshape(*y.shape[:-1], 1), _projection_operands(be, g, y)
+def standardised_backward(be: Backend, g: Array, y: Array, rstd: Array, weight: Maybe) -> Array:
+    """g is the gradient of y · weight."""
+    rstd = rstd.reshape(*y.shape[:-1], 1)
+    return _input_gradient(be, g, y, rstd, *([] if weight is None else [weight]))
+
+
+@fused
+def _input_gradient(be: Backend, g: Array, y: Array, rstd: Array, weight: Maybe = None) -> Array:
+    operands = _projection_operands(be, times(be, g, weight), y)
     return be.map(lambda rstd, *others: _projected(*others) * rstd, rstd, *operands)
 
 

@@ -64,6 +64,13 @@ def floats_from_bits(bits: Sequence[Any] | int, shape: Shape, fmt: Format = BINA
     return floats
 
 
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy that nobody can write to."""
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy
+
+
 def round_to_binary32(values: Any) -> Floats:
     """A new array in which each number is rounded once, from its exact value."""
     if hasattr(values, "__array__"):
@@ -185,8 +192,9 @@ def as_ids(values: Any, what: str = "ids") -> Indices:
 
 def checked_ids(values: Any, count: int) -> Indices:
     """`values` as ids, each in 0 … count − 1. Compiled kernels trust them, hence the check."""
-    ids = as_ids(values)
-    outside = (ids < 0) | (ids >= count)
-    if outside.any():
-        raise OutOfRangeError(f"id {ids[outside].flat[0]} is out of range 0 to {count - 1}")
+    is_ready = type(values) is np.ndarray and values.dtype == np.int64
+    ids: Indices = values.copy() if is_ready else as_ids(values)
+    if ids.size and ids.view(np.uint64).max() >= count:  # as which a negative id is huge
+        outside = ids[(ids < 0) | (ids >= count)]
+        raise OutOfRangeError(f"id {outside.flat[0]} is out of range 0 to {count - 1}")
     return ids

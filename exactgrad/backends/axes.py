@@ -5,7 +5,9 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from exactgrad.backends.arrays import Array, Shape
+import numpy as np
+
+from exactgrad.backends.arrays import Array, Indices, Shape
 
 Layout: TypeAlias = tuple[Shape, Shape]  # an array's shape, and its strides in bytes
 
@@ -15,6 +17,21 @@ FLOAT_BYTES = 4
 class Axis(NamedTuple):
     size: int
     strides: Shape  # one for each array
+
+
+class Walk(NamedTuple):
+    """How a window moves along one axis of an image."""
+
+    stops: int
+    size: int
+    stride: int
+    padding: int = 0
+    dilation: int = 1
+
+    def line(self) -> Indices:
+        """[stops, size]: what each window reads. Some places lie outside the image."""
+        starts = np.arange(self.stops, dtype=np.int64) * self.stride - self.padding
+        return starts[:, None] + np.arange(self.size, dtype=np.int64) * self.dilation
 
 
 def row_major(shape: Shape) -> Layout:

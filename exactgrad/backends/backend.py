@@ -5,7 +5,7 @@ version of the numerics.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +24,15 @@ from exactgrad.backends.arrays import (
 from exactgrad.backends.formula import Formula, Number
 from exactgrad.backends.kernels import Kernels
 from exactgrad.backends.numpy.binary64 import Binary64Kernels
-from exactgrad.backends.orders import DEFAULT_ORDER, Order, TensorCoreOrder, find_order
+from exactgrad.backends.orders import (
+    DEFAULT_ORDER,
+    FusedOrder,
+    Order,
+    TensorCoreOrder,
+    TermOrder,
+    find_order,
+)
+from exactgrad.backends.rows import RowFunction, as_tuple, call_rows, trace_rows
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.trace import trace
 from exactgrad.errors import ArgumentTypeError, ShapeError
@@ -44,6 +52,7 @@ class Call(NamedTuple):
 
 
 _observers: ContextVar[tuple[Callable[[Call], None], ...]] = ContextVar("calls", default=())
+call_observers = _observers.get
 
 
 @contextmanager
@@ -62,7 +71,11 @@ class Backend:
         self.name = kernels.name
         self.format = kernels.format
         self.reshape = kernels.reshape
+        self.any, self.windows, self.draws = kernels.any, kernels.windows, kernels.draws
         self.zero: Array = kernels.constant(0)
+        # A subclass has primitives of its own, which a fused kernel would pass by.
+        is_plain = type(self) is Backend and not isinstance(order, TermOrder)
+        self._fuses_rows = is_plain and kernels.fuses_rows
 
     def __repr__(self) -> str:
         return f"<backend {self.name}, order {self.order.name}, numerics {self.numerics}>"
@@ -136,6 +149,42 @@ class Backend:
     def max(self, x: Array, spans: Spans | None = None) -> Array:
         _check_spans(spans, x.shape)
         return self._report("max", (x, spans), self.kernels.max(self._with_rows(x), spans))
+
+    def rows(
+        self, function: RowFunction, *operands: Array | Number, spans: Spans | None = None
+    ) -> Any:
+        """`function(self, *operands)`, in one kernel where the backend has one: see `rows.py`.
+
+        The function gets any spans by name, and must trace alike each time.
+        """
+        if not self._fuses_rows:
+            return call_rows(function, self, operands, spans)
+        arrays, shape = self._operands(operands)
+        results = None
+        if shape and shape[-1] > 1 and 0 not in shape:
+            _check_spans(spans, shape)
+            endings = tuple([x.shape[-1:] for x in arrays])
+            traced = trace_rows(function, endings, spans is not None, self.numerics)
+            order = self.order.run, type(self.order) is FusedOrder
+            steps = partial(self._unobserved_steps, function)
+            results = self.kernels.rows(traced, arrays, shape, spans, *order, steps)
+        if results is None:
+            return call_rows(function, self._unfused(self.kernels), arrays, spans)
+        if _observers.get():  # they hear of each step, and then get both results to compare
+            expected = as_tuple(call_rows(function, self._unfused(self.kernels), arrays, spans))
+            self._report("rows", (function, arrays, shape, expected), results)
+        return results[0] if len(results) == 1 else results
+
+    def _unfused(self, kernels: Kernels) -> "Backend":
+        twin = Backend(kernels, self.order, self.numerics)
+        twin._fuses_rows = False
+        return twin
+
+    def _unobserved_steps(
+        self, function: RowFunction, kernels: Kernels, arrays: Sequence[Array], spans: Spans | None
+    ) -> tuple[Array, ...]:
+        with setting(_observers, ()):
+            return as_tuple(call_rows(function, self._unfused(kernels), arrays, spans))
 
     def argmax(self, x: Array) -> Indices:
         if x.shape[-1:] == (0,):

@@ -27,8 +27,10 @@ _ROUNDING = "this thread does not round to nearest even; call fesetround(FE_TONE
 
 def fault() -> str | None:
     """What is wrong with this thread's state, and the cure; None if it is IEEE's default."""
-    with np.errstate(all="ignore"):
+    try:
         sums = _LEFT_FLOATS + _RIGHT_FLOATS
+    except FloatingPointError:  # only a flushed sum underflows
+        return _FLUSHING
     if sums.tobytes() == _EXPECTED:
         return None
     flushed = (sums.view(np.uint32) != _SUMS)[: len(_FLUSH_CASES)]

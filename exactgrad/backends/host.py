@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from exactgrad.backends.arrays import (
@@ -18,10 +19,12 @@ from exactgrad.backends.arrays import (
     canonical_bits,
     floats_from_bits,
     format_of,
+    frozen,
     number_bits,
     round_array,
     to_host,
 )
+from exactgrad.backends.axes import Walk
 from exactgrad.backends.formula import Number
 from exactgrad.backends.kernels import Kernels
 from exactgrad.softfloat.formats import BINARY32, BINARY64, Format
@@ -43,9 +46,7 @@ def flip_negatives(signed: NDArray[Any]) -> NDArray[Any]:
 
 @lru_cache(maxsize=4096)
 def _constant_array(bits: int, fmt: Format) -> Floats:
-    array = floats_from_bits(bits, (), fmt)
-    array.flags.writeable = False
-    return array
+    return frozen(floats_from_bits(bits, (), fmt))
 
 
 _cached_integer_bits = lru_cache(maxsize=4096)(number_bits)
@@ -89,6 +90,13 @@ class HostKernels(Kernels):
 
     def concat(self, arrays: Sequence[Array], axis: int) -> Array:
         return np.concatenate(arrays, axis)
+
+    def windows(self, x: Array, axis: int, walk: Walk) -> Array:
+        stops, size, stride, _, dilation = walk
+        assert (stops - 1) * stride + (size - 1) * dilation < x.shape[axis]
+        shape, strides, step = list(x.shape), list(x.strides), x.strides[axis]
+        shape[axis], strides[axis] = stops, step * stride * (stops > 1)
+        return as_strided(x, (size, *shape), (step * dilation * (size > 1), *strides))
 
     def broadcast_to(self, x: Array, shape: Shape) -> Array:
         return np.broadcast_to(x, shape)

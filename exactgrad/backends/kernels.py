@@ -13,20 +13,34 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from exactgrad.backends import tensor_cores
-from exactgrad.backends.arrays import Array, Floats, Indices, Shape, broadcast_shapes, to_host
+from exactgrad.backends.arrays import (
+    FLOAT_TYPES,
+    Array,
+    Floats,
+    Indices,
+    Shape,
+    broadcast_shapes,
+    to_host,
+)
+from exactgrad.backends.axes import Walk
 from exactgrad.backends.formula import Formula, Number, Scalar, fma, select
 from exactgrad.backends.halves import Halves, round_to_halves, widen_halves
+from exactgrad.backends.philox import blocks
+from exactgrad.backends.rows import TracedRows
 from exactgrad.backends.spans import Spans
 from exactgrad.softfloat.formats import BINARY32, Format
 from exactgrad.softfloat.tensor_cores import Core
 
 # a, b, start, terms and wanted, as for `Kernels.matmul`.
 Product: TypeAlias = tuple[Array, Array, Array | None, Spans | None, Spans | None]
+# A function of rows, run by these kernels on these operands and spans, step by step.
+StepByStep: TypeAlias = Callable[["Kernels", Sequence[Array], Spans | None], tuple[Array, ...]]
 
 
 class Kernels(ABC):
     name: str
     format: Format = BINARY32
+    fuses_rows = False
 
     def in_binary64(self) -> "Kernels | None":
         """The kernels that do the same in binary64, or None to leave that to the host's."""
@@ -50,6 +64,13 @@ class Kernels(ABC):
     @abstractmethod
     def unit_roots(self, steps: Indices, n: int) -> tuple[Array, Array]:
         """cos and sin of 2π · steps / n, correctly rounded."""
+
+    def draws(self, seed: int, stream: int, first: int, count: int, used: int) -> list[Array]:
+        """The top 24 bits of the first `used` words of each of Philox's `blocks`, as floats."""
+        floats = np.empty((used, count), FLOAT_TYPES[self.format])
+        for part, words in blocks(seed, stream, first, count):
+            floats[:, part] = [word >> np.uint64(8) for word in words[:used]]
+        return [self.adopt(row) for row in floats]
 
     @abstractmethod
     def map(
@@ -127,6 +148,26 @@ class Kernels(ABC):
     def max(self, x: Array, spans: Spans | None) -> Array:
         """The top of the last axis by the contract's ranking; −∞ where there is nothing."""
 
+    def rows(
+        self,
+        traced: TracedRows,
+        operands: Sequence[Array],
+        shape: Shape,
+        spans: Spans | None,
+        run: int | None,
+        is_fused: bool,
+        step_by_step: StepByStep,
+    ) -> tuple[Array, ...] | None:
+        """The bits of `step_by_step` from one kernel, or None where that would be no quicker.
+
+        It is asked only if `fuses_rows`. With `is_fused`, a dot product is a `fused_dot`.
+        """
+        return None
+
+    def any(self, flags: Array) -> bool:
+        """Whether one of these ones and zeros is a one."""
+        return bool(np.count_nonzero(to_host(flags)))
+
     @abstractmethod
     def argmax(self, x: Array) -> Indices:
         """The lowest index of the top of the last axis, which is not empty."""
@@ -149,6 +190,10 @@ class Kernels(ABC):
 
     @abstractmethod
     def concat(self, arrays: Sequence[Array], axis: int) -> Array: ...
+
+    def windows(self, x: Array, axis: int, walk: Walk) -> Array:
+        """y[j, ..., i, ...] = x[..., i · stride + j · dilation, ...]. The walk stays within x."""
+        return self.take(x.swapaxes(0, axis), walk.line().T.copy()).swapaxes(1, axis + 1)
 
     def reshape(self, x: Array, shape: Shape) -> Array:
         """`x.reshape`, for a backend that has a quicker copy. No size is −1."""

@@ -8,10 +8,11 @@ from threadpoolctl import threadpool_limits
 from exactgrad.backends.machine import processor_name
 from exactgrad.backends.selection import current_backend
 from exactgrad.backends.threads import using_threads
+from exactgrad.bench.billion import billion
 from exactgrad.bench.cluster import data_parallel
 from exactgrad.bench.latency import scalars, startup
 from exactgrad.bench.products import device_products, products
-from exactgrad.bench.pytorch import bridge, functions, memory, smollm, training_step
+from exactgrad.bench.pytorch import bridge, functions, memory, small_models, smollm, training_step
 from exactgrad.bench.timing import Result
 from exactgrad.bench.tracing import long_trace, tracing
 from exactgrad.errors import ArgumentError
@@ -22,6 +23,8 @@ _THREADED: dict[str, Callable[[int, int], Iterator[Result]]] = {
     "step": training_step,
     "smollm": smollm,
     "bridge": bridge,
+    "small": small_models,
+    "billion": billion,
 }
 _UNTHREADED: dict[str, Callable[[int], Iterator[Result]]] = {
     "memory": memory,
@@ -35,8 +38,8 @@ SUITES = (*_THREADED, *_UNTHREADED)
 
 
 def chosen_suites(names: Sequence[str]) -> Sequence[str]:
-    """All of them if none is named."""
-    chosen = [name.lower() for name in names] or SUITES
+    """With no name, all but the one that needs 10 GB."""
+    chosen = [name.lower() for name in names] or [name for name in SUITES if name != "billion"]
     for name in chosen:
         if name not in SUITES:
             raise ArgumentError(f"unknown benchmark {name!r}; choose from {', '.join(SUITES)}")

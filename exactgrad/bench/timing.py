@@ -1,6 +1,7 @@
 """What a benchmark reports, and how two sides are timed fairly."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from statistics import median
 from time import perf_counter, process_time, sleep
@@ -46,16 +47,27 @@ def processor_seconds(work: Work) -> float:
     return process_time() - start
 
 
-def in_turns(sides: Mapping[str, Work], rounds: int, threads: int = 1) -> dict[str, float]:
-    """Each side's seconds a call: the median, over the rounds, of its best call in a turn."""
-    for work in sides.values():
-        work()  # compiles, and fills the caches
+def in_turns(
+    sides: Mapping[str, Work],
+    rounds: int,
+    threads: int = 1,
+    within: Mapping[str, Callable[[], AbstractContextManager[object]]] | None = None,
+) -> dict[str, float]:
+    """Each side's seconds a call: the median, over the rounds, of its best call in a turn.
+
+    A side that `within` names takes its turns in such a block.
+    """
+    blocks = dict.fromkeys(sides, nullcontext) | dict(within or {})
+    for name, work in sides.items():
+        with blocks[name]():
+            work()  # compiles, and fills the caches
     turns: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, work in sides.items():
             if threads > 1:
                 sleep(_THREADS_SETTLE)
-            turns[name].append(_turn(work))
+            with blocks[name]():
+                turns[name].append(_turn(work))
     return {name: median(times) for name, times in turns.items()}
 
 

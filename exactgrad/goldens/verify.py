@@ -1,6 +1,7 @@
 """Checks a run against its golden and, if the bits differ, replays it to find the node at fault."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from exactgrad.backends.backend import Call, observe_calls
@@ -210,7 +211,7 @@ _SECOND_OPINIONS = ("numpy", "native", "reference")
 class Verdict:
     difference: Difference | None
     step_record: StepRecord | None  # of `keep_step`; else the step that differs, or the last
-    work: int
+    work: int  # measured on numpy alone
     backends: frozenset[str]  # that did the computing
     warnings: Sequence[Note] = ()
 
@@ -242,7 +243,8 @@ def verify(
     """`start` and `end` are for a step range: see `checkpoints.step_ranges`."""
     checker, meter = Checker(golden, progress, keep_step, start=start, end=end), _WorkMeter()
     with use_backend(backend):
-        with observe_calls(meter):
+        # Only numpy is followed by the reference, and under an observer no call is planned.
+        with observe_calls(meter) if backend == "numpy" else nullcontext():
             checker.observer.follow(run, golden.header)
         if checker.observer.has_ranks:  # whose work is not metered
             meter.work = (REFERENCE_BUDGET + 1) * checker.observer.steps

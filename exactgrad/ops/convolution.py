@@ -5,8 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from exactgrad.arith.convolution import Walk, Windows, count_stops, reach
+from exactgrad.arith.convolution import Windows, count_stops, reach
 from exactgrad.backends.arrays import Array, Indices, Shape
+from exactgrad.backends.axes import Walk
 from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentError, ShapeError
 from exactgrad.ops.arithmetic import div

@@ -8,7 +8,7 @@ import numpy as np
 from exactgrad.arith import losses
 from exactgrad.arith.indexing import take_at
 from exactgrad.arith.reductions import row_means
-from exactgrad.arith.softmax import shifted_exponentials
+from exactgrad.arith.softmax import normalisers, shifted_exponentials
 from exactgrad.backends.arrays import Array, Indices, as_ids, broadcast_shapes, checked_ids
 from exactgrad.backends.backend import Backend
 from exactgrad.errors import ArgumentError, ShapeError
@@ -64,7 +64,7 @@ def cross_entropy(be: Backend, x: Array, ids: Any) -> Result:
     rows, classes = prod(x.shape[:-1]), x.shape[-1]
     count = len(kept)
     logits = x if count == rows else be.take(x.reshape(rows, classes), kept)
-    m, _, s = shifted_exponentials(be, logits)
+    m, s = normalisers(be, logits)
     targets = targets.reshape(m.shape)
     hit = take_at(be, logits, np.arange(count).reshape(m.shape) * classes + targets)
 

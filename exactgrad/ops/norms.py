@@ -20,7 +20,7 @@ def rmsnorm(be: Backend, x: Array, eps: Number = 1e-6) -> Result:
     y, *statistics = rms_norm(be, x, be.constant(plain_number(eps, "eps")))
 
     def backward(g: Array, dx: Gradient) -> None:
-        dx.add(*rms_norm_backward(be, g, x, y, *statistics))
+        dx.add_rows(rms_norm_backward, g, x, y, *statistics)
 
     return y, backward
 
@@ -31,7 +31,7 @@ def layernorm(be: Backend, x: Array, eps: Number = 1e-5) -> Result:
     y, d = layer_norm(be, x, be.constant(plain_number(eps, "eps")))
 
     def backward(g: Array, dx: Gradient) -> None:
-        dx.add(*layer_norm_backward(be, g, y, d))
+        dx.add_rows(layer_norm_backward, g, y, d)
 
     return y, backward
 
@@ -54,10 +54,10 @@ def _softmax(be: Backend, x: Array, causal: bool = False) -> Result:
     if x.ndim < (2 if causal else 1):
         raise ShapeError(f"{'causal ' * causal}softmax has too few axes in shape {x.shape}")
     spans = causal_rows(*x.shape[-2:]) if causal else None
-    y, m, _ = safe_softmax(be, x, spans)
+    y, m, _ = safe_softmax(be, x, spans=spans)
 
     def backward(g: Array, dx: Gradient) -> None:
-        dx.add(*safe_softmax_backward(be, g, y, m, spans), spans=spans)
+        dx.add_rows(safe_softmax_backward, g, y, m, spans=spans)
 
     return y, backward
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from exactgrad.backends.machine import machine_facts
 from exactgrad.errors import ArgumentError, FileError
 from exactgrad.io.files import PathLike
-from exactgrad.prove import arithmetic, oracle, sums, sweeps
+from exactgrad.prove import arithmetic, oracle, rows, sums, sweeps
 from exactgrad.prove.certificate import (
     CERTIFICATE,
     INCOMPLETE,
@@ -19,7 +19,7 @@ from exactgrad.prove.certificate import (
 )
 from exactgrad.prove.proof import QUICK, SLICES, Counterexample, DisprovedError, Proof, Result
 
-NAMES = (*oracle.NAMES, *arithmetic.CASES, *sums.NAMES)
+NAMES = (*oracle.NAMES, *arithmetic.CASES, *sums.NAMES, rows.NAME)
 _SECONDS_BETWEEN_SAVES = 10
 
 
@@ -42,6 +42,8 @@ def find_proof(name: str, is_pinned: bool = True) -> Proof:
         return arithmetic.Arithmetic(name)
     if name in (*sums.NAMES, *sums.ON_REQUEST):
         return sums.Sums(name)
+    if name == rows.NAME:
+        return rows.Rows()
     choices = ", ".join([*NAMES, *sums.ON_REQUEST])
     raise ArgumentError(f"there is no proof of {name!r}; choose from {choices}")
 

@@ -24,7 +24,7 @@ from exactgrad.softfloat.tensor_cores import CHIPS, formats_of
 
 # Either side of every vector width, tile, packed block and run.
 _NARROW = (1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65)
-_EDGES = (*_NARROW, 127, 128, 129, 255, 256, 257, 511, 512, 513)
+EDGES = (*_NARROW, 127, 128, 129, 255, 256, 257, 511, 512, 513)
 _LONG = (4096, 16383, 16385, 65535, 65536, 65537, 65793)
 _ORDERS = ("runs", "runs", "sequential")
 _TENSOR_CORES = tuple(f"mma:{chip}:{name}" for chip in CHIPS for name in formats_of(CHIPS[chip]))
@@ -39,7 +39,7 @@ NAMES = ("sum", "dot", "matmul")
 # numpy emulates these orders slowly, so they are checked only by name.
 ON_REQUEST = tuple(name for name in _KINDS if name not in NAMES)
 _THREADS = (1, 2, 3, 4)
-_ROUNDS = 16
+ROUNDS = 16
 _MOST_TERMS = {QUICK: 1 << 20, "": 1 << 23}
 _EMULATION_COST = 16  # numpy's and the reference's, under the other orders
 _TERMS_WORTH_THREADS = 1 << 19
@@ -58,7 +58,7 @@ class Sums(Proof):
         )
 
     def pieces(self, exhaustive: bool) -> Sequence[str]:
-        return super().pieces(exhaustive)[:_ROUNDS]
+        return super().pieces(exhaustive)[:ROUNDS]
 
     def check(self, piece: str, backends: Sequence[str]) -> Result:
         samples, hasher = Samples(0, f"{self.name} {piece}"), sha256()
@@ -84,7 +84,7 @@ class Sums(Proof):
     def _shapes(self, samples: Samples, piece: str) -> Iterator[Shape]:
         """Each edge on each axis of (batch, m, n, k), with the other sizes drawn to fit."""
         free = (1, 2, 3) if self._primitive == "matmul" else (1, 3)
-        fixed = [*product(free, _EDGES), *product([3], _LONG)]
+        fixed = [*product(free, EDGES), *product([3], _LONG)]
         if self._cost > 1:
             # A tensor core has no runs, and so nothing new happens in a very long sum.
             fixed = fixed[: -len(_LONG)] if self._orders is _TENSOR_CORES else fixed
@@ -95,25 +95,25 @@ class Sums(Proof):
             shape[axis] = size
             for other in (*(other for other in reversed(free) if other != axis), 0):
                 room = most // prod(shape) // (4 - len(free))
-                sizes = [size for size in (_EDGES if other else (1, 1, 2, 3)) if size <= room]
-                shape[other] = _pick(samples, sizes or [1])
+                sizes = [size for size in (EDGES if other else (1, 1, 2, 3)) if size <= room]
+                shape[other] = pick(samples, sizes or [1])
             yield tuple(shape)
 
     def _problem(self, samples: Samples, shape: Shape) -> _Problem:
         batch, m, n, k = shape
 
         def values(*sizes: int) -> Array:
-            return _mixed(samples, sizes).view(np.float32)
+            return mixed(samples, sizes).view(np.float32)
 
         others: dict[str, Callable[[], Array]] = {
             "sum": lambda: None,
             "dot": lambda: values(batch, m, k),
-            "matmul": lambda: values(_pick(samples, (1, batch)), k, n),
+            "matmul": lambda: values(pick(samples, (1, batch)), k, n),
         }
-        start = values(batch, m, n) if _pick(samples, (0, 1)) else None
+        start = values(batch, m, n) if pick(samples, (0, 1)) else None
         first, stop = np.sort(np.clip(samples.integers(-k, 2 * k + 1, (2, m)), 0, k), axis=0)
-        spans = Spans(first, stop, k) if _pick(samples, (0, 0, 1)) else None
-        name, order = self._primitive, self._orders[_pick(samples, range(len(self._orders)))]
+        spans = Spans(first, stop, k) if pick(samples, (0, 0, 1)) else None
+        name, order = self._primitive, self._orders[pick(samples, range(len(self._orders)))]
         return _Problem(name, order, values(batch, m, k), others[name](), start, spans)
 
 
@@ -159,7 +159,7 @@ def _confirm(samples: Samples, problem: _Problem, found: Bits) -> int:
     """Compare numpy's result with the reference, and count the elements compared."""
     k, (_, m, n) = problem.a.shape[-1], found.shape
     if found.size * k > _REFERENCE_TERMS:
-        drawn = int(k <= _EDGES[-1])
+        drawn = int(k <= EDGES[-1])
         rows, columns = (
             np.unique([0, size - 1, *samples.integers(0, size, (2,))][1 - drawn : 2 + 2 * drawn])
             for size in (m, n)
@@ -183,13 +183,13 @@ def _check_copies(problem: _Problem, backend: str, threads: int, right: Bits) ->
     require_same(case, backend, found, "row-major numpy", np.broadcast_to(right, found.shape))
 
 
-def _pick(samples: Samples, choices: Sequence[int]) -> int:
+def pick(samples: Samples, choices: Sequence[int]) -> int:
     return choices[int(samples.integers(0, len(choices), ()))]
 
 
-def _mixed(samples: Samples, shape: Shape) -> Bits:
+def mixed(samples: Samples, shape: Shape) -> Bits:
     """Mostly ordinary numbers, so that the order shows; one array in eight is awkward."""
-    kind = _pick(samples, range(16))
+    kind = pick(samples, range(16))
     if kind > 1:
         return samples.ordinary(shape)
     return samples.awkward(shape, "subnormal" if kind else "non-finite")

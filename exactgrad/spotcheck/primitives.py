@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cmp_to_key, partial
 from itertools import groupby
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,7 @@ _LONGEST_SCAN = 1 << 10
 
 _LONGEST_WHOLE_SUM = 1 << 16
 _BLOCK = 1 << 10
+_BY_STEPS = "against its steps"
 
 
 class _Wrong(NamedTuple):
@@ -87,13 +88,16 @@ def inspect_call(call: Call, count: int, sampler: Sampler) -> Inspection:
     return spot
 
 
+_WITH_SHAPE = ("map", "scan", "rows")
+
+
 def name_of(call: Call) -> str:
     is_dot = call.primitive == "sum" and call.arguments[1] is not None
     return "dot" if is_dot else call.primitive
 
 
 def shape_of(call: Call) -> Shape:
-    shape: Shape = call.arguments[2] if call.primitive in ("map", "scan") else call.result.shape
+    shape: Shape = call.arguments[2] if call.primitive in _WITH_SHAPE else call.result.shape
     return shape
 
 
@@ -191,6 +195,15 @@ def _max(spot: Inspection, result: Array, x: Array, spans: Spans | None) -> None
         spot.check(result, element, _bits_at(top, ()))
 
 
+def _rows(spot: Inspection, results: Sequence[Array], *arguments: Any) -> None:
+    """Every element, against the same steps run one by one, each of which has had its own check."""
+    spot.coverage.elements = spot.coverage.elements_checked = sum(x.size for x in results)
+    for output, both in enumerate(zip(results, arguments[-1], strict=True)):
+        got, expected = map(canonical_bits, both)
+        for element in map(tuple, np.argwhere(got != expected)[: spot.count].tolist()):
+            spot.compare(element, int(got[element]), int(expected[element]), output, _BY_STEPS)
+
+
 def _argmax(spot: Inspection, result: Indices, x: Array) -> None:
     for element in _chosen_in_rows(spot, x):
         bits = canonical_bits(_row(spot, x, element)).tolist()
@@ -230,6 +243,7 @@ _CHECKS: dict[str, Callable[..., None]] = {
     "sum": _sum,
     "matmul": _matmul,
     "max": _max,
+    "rows": _rows,
     "argmax": _argmax,
     "argsort": _argsort,
     "scatter_add": _scatter_add,

@@ -100,6 +100,11 @@ def memory_order(tensors: Sequence[torch.Tensor]) -> tuple[int, ...] | None:
     return _memory_order(tuple((tuple(tensor.shape), tensor.stride()) for tensor in tensors))
 
 
+def in_order(x: Array, order: Shape | None) -> Array:
+    """An operand with its axes in a `memory_order`."""
+    return x[(None,) * (len(order) - x.ndim)].transpose(order) if order else x
+
+
 @lru_cache(maxsize=1024)
 def _memory_order(layouts: tuple[tuple[Shape, Shape], ...]) -> tuple[int, ...] | None:
     blanks = [torch.empty_strided(shape, strides, device="meta") for shape, strides in layouts]

@@ -97,7 +97,7 @@ def classify(operator: Operator, args: Args, kwargs: Kwargs) -> Verdict:
             verdict = _by_dtype(kernel, named, written(operator, args, kwargs))
             if verdict is not _EXACT or plain_name(operator) not in _NEVER_EXACT:
                 return verdict
-    if _is_composite(operator):
+    if is_composite(operator):
         return Verdict(Kind.COMPOSITE)
     if _is_exact(operator, args, kwargs):
         return _EXACT
@@ -113,7 +113,7 @@ def classify(operator: Operator, args: Args, kwargs: Kwargs) -> Verdict:
 @cache
 def _usual_verdict(operator: Operator) -> Verdict | None:
     """Most calls need no closer look: views, and kernels whose tensors are all `_is_usual`."""
-    if _only_views(operator) and not _is_composite(operator):
+    if _only_views(operator) and not is_composite(operator):
         return _EXACT
     kernel = KERNELS.get(functional_form(operator))
     return _REPLACED if kernel and kernel.style != "random" and not kernel.when else None
@@ -184,7 +184,7 @@ def result_type(kernel: Kernel, named: Kwargs) -> torch.dtype | None:
 
 
 @cache
-def _is_composite(operator: Operator) -> bool:
+def is_composite(operator: Operator) -> bool:
     if not torch._C._dispatch_has_kernel(operator.name()):
         return False
     has = operator.has_kernel_for_dispatch_key

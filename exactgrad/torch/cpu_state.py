@@ -1,14 +1,16 @@
-"""Rounding modes and flush-to-zero, in the calling thread and in PyTorch's own."""
+"""PyTorch's own threads, and the rounding mode and flush-to-zero in them and in the caller."""
 
 import ctypes
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 from exactgrad.backends import fpstate
+from exactgrad.backends.threads import get_num_threads
 from exactgrad.errors import FloatingPointStateError
 
 GRAIN = 1 << 15  # from this many elements on, PyTorch shares a loop between its threads
@@ -16,6 +18,19 @@ _TO_NEAREST = 0
 _ENVIRONMENT_BYTES = 512  # more than any system's fenv_t
 
 _checked = threading.local()  # each thread has its own team of PyTorch's
+# For the calling thread alone, unlike `torch.set_num_threads`. Windows does not find it this way.
+_set_team_size = getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", None)
+
+
+def without_team(function: Callable[..., Any], *args: Any) -> Any:
+    """After a loop, PyTorch's threads spin for milliseconds on the cores that ours need."""
+    if get_num_threads() == 1 or (count := torch.get_num_threads()) == 1 or not _set_team_size:
+        return function(*args)
+    _set_team_size(1)
+    try:
+        return function(*args)
+    finally:
+        _set_team_size(count)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The dispatch mode: every PyTorch operation is passed on, replaced or refused."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -18,12 +18,14 @@ from exactgrad.scopes import setting
 from exactgrad.scripts.hooks import user_line
 from exactgrad.torch import unfused_attention
 from exactgrad.torch.collectives import group_of, run_collective
-from exactgrad.torch.coverage import COMPOSITE, Kind, classify
+from exactgrad.torch.coverage import COMPOSITE, Kind, classify, is_composite
+from exactgrad.torch.cpu_state import without_team
 from exactgrad.torch.hard_composites import COMPOSITES, Correction
 from exactgrad.torch.hard_gradients import GRADIENTS
 from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.libraries import library_line
-from exactgrad.torch.passthrough import pass_on
+from exactgrad.torch.passthrough import is_direct, pass_on
+from exactgrad.torch.plans import Traits, note_call, plan_passing, plan_replacement, plans
 from exactgrad.torch.replacement import run_foreach, run_replacement
 from exactgrad.torch.schemas import (
     Args,
@@ -41,6 +43,7 @@ Observer: TypeAlias = Callable[[Operator, Args, Kwargs, list[torch.Tensor]], Non
 
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("torch observers", default=())
 _is_inner: ContextVar[bool] = ContextVar("inside a replacement", default=False)
+_traits: dict[int, Traits] = {}  # by id, because an operator hashes in Python
 
 LIFT = torch.ops.aten.lift_fresh.default
 _VIEW_TRACKING = torch._C.DispatchKey.ADInplaceOrView
@@ -99,7 +102,21 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, operator: Operator, types: Any, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
+        traits = _traits.get(id(operator)) or _learn(operator)
+        if traits.direct:
+            return traits.direct(*args, **kwargs) if kwargs else traits.direct(*args)
         kwargs = kwargs or {}
+        values: list[Any] = []
+        signature = traits.signature(args, kwargs, values)
+        plan = plans.get(signature)
+        if plan is None or (result := plan.run(args, kwargs, values)) is None:
+            return without_team(self._dispatch, traits, signature, args, kwargs)
+        if plan.is_replacement and _observers.get():
+            _report(operator, args, kwargs, result)
+        return result
+
+    def _dispatch(self, traits: Traits, signature: Hashable, args: Args, kwargs: Kwargs) -> Any:
+        operator = traits.operator
         kind, reason = classify(operator, args, kwargs)
         if kind is Kind.COMPOSITE:
             return run_composite(self, operator, args, kwargs)
@@ -110,7 +127,9 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
             if kind is Kind.EXACT:
                 if operator is LIFT:
                     self.lifted(args[0])
-                return pass_on(operator, args, kwargs)
+                result = pass_on(operator, args, kwargs)
+                note_call(signature, plan_passing, traits, args, kwargs, result)
+                return result
             if kind is Kind.NOT_COVERED:
                 raise NotCoveredError(reason)
             result = self._replace(operator, args, kwargs)
@@ -122,10 +141,8 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
         except BackendError as error:
             self.refused(error)
             raise
-        if (observers := _observers.get()) and not _is_inner.get():
-            results = outputs(operator, args, kwargs, result)
-            for observer in observers:
-                observer(operator, args, kwargs, results)
+        note_call(signature, plan_replacement, traits, args, kwargs, result)
+        _report(operator, args, kwargs, result)
         return result
 
     def _replace(self, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
@@ -150,6 +167,18 @@ class ExactMode(TorchDispatchMode):  # type: ignore[misc]
     def _inside(self) -> Iterator[None]:
         with reentered(self), setting(_is_inner, True):
             yield
+
+
+def _learn(operator: Operator) -> Traits:
+    is_plain = is_direct(operator) and operator is not LIFT and not is_composite(operator)
+    return _traits.setdefault(id(operator), Traits(operator, is_plain))
+
+
+def _report(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> None:
+    if (observers := _observers.get()) and not _is_inner.get():
+        results = outputs(operator, args, kwargs, result)
+        for observer in observers:
+            observer(operator, args, kwargs, results)
 
 
 # `torch.compile` leaves code alone only under a mode, so it would compile our kernels.

@@ -57,7 +57,8 @@ def pass_on(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
             return result
         return operator(*args, **kwargs)
     name, tensors = plain_name(operator), list(tensors_in((*args, *kwargs.values())))
-    if problem := fpstate.fault() or _fault_for_large(name, tensors):  # comparisons feel it too
+    # Comparisons feel it too.
+    if problem := fpstate.fault() or (_is_shared(name, tensors) and fault_in_threads()):
         raise FloatingPointStateError(f"{operator} cannot be exact: {problem}")
     if is_on_meta(tensors, kwargs.get("device")):
         return _on_meta(operator, args, kwargs)
@@ -87,6 +88,27 @@ def pass_on(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
+def is_direct(operator: Operator) -> bool:
+    """Whether every call may go straight to PyTorch."""
+    if operator.namespace == "profiler":
+        return True
+    return _keeps_values(operator) and plain_name(operator) not in ("resize", "resize_as", "set")
+
+
+def unguarded(operator: Operator, args: Args, kwargs: Kwargs) -> Callable[[], Any] | None:
+    """If `pass_on` only checks the threads' state for a call like this one, that check."""
+    name, tensors = plain_name(operator), list(tensors_in((*args, *kwargs.values())))
+    is_guarded = name in _GUARDS and (
+        _GUARDS[name] not in (_join, _promote) or any(is_narrow(x.dtype) for x in tensors)
+    )
+    is_special = name in (*_EMPTY, *TOTALS, "_to_copy", "topk", "sort", "copysign")
+    if is_guarded or is_special or written_names(operator) or _keeps_values(operator):
+        return None
+    if _is_shared(name, tensors):
+        return lambda: fpstate.fault() or fault_in_threads()
+    return fpstate.fault
+
+
 @cache
 def _keeps_values(operator: Operator) -> bool:
     return operator.namespace == "aten" and (
@@ -110,10 +132,9 @@ def _resize(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     return result
 
 
-def _fault_for_large(name: str, tensors: list[Tensor]) -> str | None:
-    """Operands that broadcast can make a large loop, so their sizes are multiplied."""
-    is_shared = name in _SEARCHING or math.prod([x.numel() for x in tensors]) >= GRAIN
-    return fault_in_threads() if is_shared else None
+def _is_shared(name: str, tensors: list[Tensor]) -> bool:
+    """Between threads. Operands that broadcast can make a large loop, so sizes are multiplied."""
+    return name in _SEARCHING or math.prod([x.numel() for x in tensors]) >= GRAIN
 
 
 def _to_copy(operator: Operator, args: Args, kwargs: Kwargs) -> Any:

@@ -13,7 +13,14 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from exactgrad.backends import fpstate
 from exactgrad.errors import NotCoveredError
-from exactgrad.torch.arrays import as_argument, as_tensor, in_format_of, memory_order, overwrite
+from exactgrad.torch.arrays import (
+    as_argument,
+    as_tensor,
+    in_format_of,
+    in_order,
+    memory_order,
+    overwrite,
+)
 from exactgrad.torch.coverage import result_type
 from exactgrad.torch.cpu_state import default_state
 from exactgrad.torch.dtypes import (
@@ -126,7 +133,7 @@ def _elementwise(kernel: Kernel, named: dict[str, Any]) -> Any:
         if isinstance(x, torch.Tensor):
             x = as_argument(be, x, seen)
             x = x if x.dtype == be.zero.dtype else be.kernels.adopt(x.astype(be.zero.dtype))
-            values[place] = x[(None,) * (len(order) - x.ndim)].transpose(order) if order else x
+            values[place] = in_order(x, order)
     arrays = kernel.function(be, *values, **({"dtype": dtype} if kernel.typed else {}))
     return _each(lambda array: as_tensor(array, seen, order, dtype), arrays)
 

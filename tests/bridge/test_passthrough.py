@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import exactgrad as eg
+from exactgrad.backends.threads import using_threads
 from exactgrad.torch import exact
 from support.cpu_modes import MODES, cpu_mode
 from support.torch_cases import bits, normal
@@ -21,7 +22,8 @@ INF, NAN = math.inf, math.nan
 def threads(request):
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
-    yield
+    with using_threads(1):  # or PyTorch's would get no work
+        yield
     torch.set_num_threads(before)
 
 
@@ -288,10 +290,13 @@ def test_threads_that_pytorch_started_in_another_mode_are_refused(mode):
             tiny.gt(0)
         with exact(), pytest.raises(eg.FloatingPointStateError, match="PyTorch's threads"):
             torch.bucketize(tiny[:500], tiny[:1])
+        with using_threads(2), exact():  # beside our threads, PyTorch's get no work
+            assert all(tiny.gt(0).all() for _ in range(4))
+            assert torch.get_num_threads() == 2
 
     before = torch.get_num_threads()
     try:
-        with ThreadPoolExecutor(1) as pool:  # whose team ends with it
+        with using_threads(1), ThreadPoolExecutor(1) as pool:  # whose team ends with it
             pool.submit(compare).result()
     finally:
         torch.set_num_threads(before)

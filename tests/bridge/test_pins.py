@@ -16,6 +16,12 @@ from support.cpu_modes import MODES, cpu_mode
 PINS = read_pins()
 
 
+@pytest.fixture(autouse=True)
+def no_plans(monkeypatch):
+    """test_plans.py has the same cases with them."""
+    monkeypatch.setattr("exactgrad.torch.plans._CALLS_BEFORE_PLANNING", 0)
+
+
 @cache
 def observe(name):
     """The case's digests, and the operators whose kernels ran."""

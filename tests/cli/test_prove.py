@@ -106,7 +106,7 @@ def test_a_reordered_sum_is_caught(folder, monkeypatch, name):
     [("dot:fma", "fused_dot"), ("matmul:fma", "fused_matmul"), ("matmul:mma", "mma")],
 )
 def test_the_other_orders_are_proved_by_name(folder, monkeypatch, name, kernel):
-    monkeypatch.setattr(sums, "_EDGES", (17,))
+    monkeypatch.setattr(sums, "EDGES", (17,))
     monkeypatch.setattr(sums, "_LONG", (33,))
     assert prove(name).exit_code == 0
     spoil(monkeypatch, kernel)
@@ -194,7 +194,7 @@ def test_the_default_name_tells_slices_and_backends_apart(folder):
         (["exp", "--slices=100"], "hex numbers up to FF"),
         (["exp", "--slices=80-7F"], "hex numbers up to FF"),
         (["exp", "--slices="], "hex numbers up to FF"),
-        (["sum", "--slices=FF"], f"last slice of sum is {sums._ROUNDS - 1:02X}"),
+        (["sum", "--slices=FF"], f"last slice of sum is {sums.ROUNDS - 1:02X}"),
         (["exp", "--backend=reference"], "name a fast backend"),
         (["exp", "--out=text.txt"], "is no certificate"),
         (["--show=g.json"], "not a certificate"),

@@ -195,7 +195,11 @@ def test_backends_are_checked_alike(fast_backend):
 
     with use_backend("reference"):
         expected = coverage()
-    assert coverage() == expected
+    found = coverage()
+    if fast_backend == "native":  # whose fused kernels are compared with their steps besides
+        rows = found.coverage.pop("rows")
+        assert rows.elements_checked == rows.elements > 0
+    assert found == expected
 
 
 def test_the_reports_of_step_ranges_merge_into_that_of_the_whole(numpy_backend, monkeypatch):

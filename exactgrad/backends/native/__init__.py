@@ -4,21 +4,24 @@ This file picks a kernel for each call, and cuts up the sums that are too long f
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 
 import llvmlite
 import numpy as np
 
-from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes
+from exactgrad.backends.arrays import Array, Indices, Shape, broadcast_shapes, frozen
 from exactgrad.backends.axes import FLOAT_BYTES, view_strides
 from exactgrad.backends.formula import Formula
 from exactgrad.backends.host import HostKernels
-from exactgrad.backends.kernels import Product, product_in_parts
+from exactgrad.backends.kernels import Product, StepByStep, product_in_parts
 from exactgrad.backends.native import tensor_cores
+from exactgrad.backends.native.copies import copied, joined
+from exactgrad.backends.native.fused_rows import fuse_rows
 from exactgrad.backends.native.halves import round_to_halves, widen_halves
 from exactgrad.backends.native.launch import check_launching
 from exactgrad.backends.native.maps import map_formula, scan_formula
+from exactgrad.backends.native.philox import draws
 from exactgrad.backends.native.products import multiply
 from exactgrad.backends.native.rows import (
     add_rows,
@@ -28,21 +31,28 @@ from exactgrad.backends.native.rows import (
 )
 from exactgrad.backends.native.sums import row_sums
 from exactgrad.backends.native.target import has_fma, target
+from exactgrad.backends.rows import TracedRows
 from exactgrad.backends.spans import Spans
+from exactgrad.backends.threads import get_num_threads
 from exactgrad.backends.trace import trace
 from exactgrad.softfloat.tensor_cores import Core
 
 # From this many runs on, a few rows are summed faster with a run in each lane.
 _MANY_RUNS = 64
 _LARGE_COPY = 1 << 14
+# Rows this long are shared out better step by step, unless each thread has a group of them.
+_LONG_ROW = 1 << 12
 
 
-def _copy(x: Array) -> Array:
-    return map_formula(lambda x: x, [x], x.shape, None)[0]
+@lru_cache(maxsize=16)
+def _ones(count: int) -> Array:
+    return frozen(np.ones((1, count), np.float32))
 
 
 class NativeKernels(HostKernels):
     name = "native"
+    fuses_rows = True
+    draws = staticmethod(draws)
     widen, narrow = staticmethod(widen_halves), staticmethod(round_to_halves)
 
     def __init__(self) -> None:
@@ -68,14 +78,37 @@ class NativeKernels(HostKernels):
     def max(self, x: Array, spans: Spans | None) -> Array:
         return row_maxima(x, spans)
 
+    def rows(
+        self,
+        traced: TracedRows,
+        operands: Sequence[Array],
+        shape: Shape,
+        spans: Spans | None,
+        run: int | None,
+        is_fused: bool,
+        step_by_step: StepByStep,
+    ) -> tuple[Array, ...] | None:
+        n, count = shape[-1], prod(shape[:-1])
+        is_too_few = n >= _LONG_ROW and count < self._lanes * get_num_threads()
+        if is_too_few or n > (run or n) ** 2 or (is_fused and (spans or not has_fma())):
+            return None
+        inputs = [*operands, *map(self.constant, traced.numbers)]
+        return fuse_rows(traced, inputs, shape, spans, run, is_fused, partial(step_by_step, self))
+
     def reshape(self, x: Array, shape: Shape) -> Array:
         is_worth_threads = x.size >= _LARGE_COPY and x.size == prod(shape)
         if is_worth_threads and view_strides((x.shape, x.strides), shape) is None:
-            x = _copy(x)
+            x = copied(x)
         return x.reshape(shape)
 
+    def concat(self, arrays: Sequence[Array], axis: int) -> Array:
+        is_worth_threads = sum(x.size for x in arrays) > _LARGE_COPY * len(arrays)
+        if is_worth_threads and all(x.dtype == np.float32 for x in arrays):
+            return joined(arrays, axis)
+        return super().concat(arrays, axis)
+
     def scatter_add(self, base: Array, ids: Indices, rows: Array) -> Array:
-        result = _copy(base)
+        result = copied(base)
         add_rows(result, ids, rows)
         return result
 
@@ -117,7 +150,7 @@ class NativeKernels(HostKernels):
     ) -> Array:
         """As a row of ones times the terms, which is exact and has a sum in each lane."""
         terms = self._terms([x.swapaxes(-1, -2) for x in factors], None)
-        ones = np.ones((1, terms.shape[-2]), np.float32)
+        ones = _ones(terms.shape[-2])
         first = None if start is None else start[..., None, :]
         return product_in_parts(self, multiply, (ones, terms, first, None, None), run)[..., 0, :]
 
@@ -133,8 +166,9 @@ class NativeKernels(HostKernels):
             factors = [self._terms(factors, spans)]
         *outer, n = factors[0].shape
         whole = n // run
-        starts = np.zeros((*outer, whole), np.float32)
+        starts = None
         if start is not None:
+            starts = np.zeros((*outer, whole), np.float32)
             starts[..., 0] = start
         shape = (*outer, whole, run)
         runs = [with_adjacent_rows(x[..., : whole * run].reshape(shape)) for x in factors]
@@ -142,7 +176,7 @@ class NativeKernels(HostKernels):
         if n % run:
             last = [with_adjacent_rows(x[..., None, whole * run :]) for x in factors]
             totals.append(row_sums(last, last[0].shape, None, None, run, is_fused))
-        return self.sum(np.concatenate(totals, -1), None, None, None, run)
+        return self.sum(joined(totals, -1) if n % run else totals[0], None, None, None, run)
 
     def _after_masked_terms(self, start: Array, spans: Spans, n: int) -> Array:
         """The kernels skip masked terms, whose only effect is to turn a start of −0 into +0."""

@@ -24,6 +24,7 @@ class Pool(IntEnum):
     PLAN = 1
     ARRAYS = 2
     YIELD = 3  # the address of the system's call that gives way to another thread
+    CALLER = 4  # the address of `caller`
     TAKEN = _LINE
     INSIDE = 2 * _LINE  # workers that may be reading the job
     CLAIMED = 3 * _LINE  # for each seat, how many of its tasks have been begun

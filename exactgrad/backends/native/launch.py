@@ -8,29 +8,52 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from exactgrad.backends.arrays import Array
+from exactgrad.backends.arrays import Array, Indices
 from exactgrad.backends.axes import parts
 from exactgrad.backends.native import dispatch
 from exactgrad.backends.native.compiler import address_of
-from exactgrad.backends.native.dispatch import WORD, Pool
+from exactgrad.backends.native.dispatch import WORD, Pool, atomic
 from exactgrad.backends.native.ir import I64, POINTER, Function, Value
 from exactgrad.errors import BackendError
 
 # Where a tuple keeps its items and an array its data. Both are part of the C interfaces.
-_ITEMS_OFFSET = tuple.__basicsize__
-_DATA_OFFSET = object.__basicsize__
+ITEMS_OFFSET = tuple.__basicsize__
+DATA_OFFSET = object.__basicsize__
 
 # Work, in roughly nanoseconds, that is worth a task of its own.
 _TASK_COST = 4000
 _TASKS_PER_THREAD = 8
 
 PLANS_KEPT = 4096
+_DOUBTS_EXPECTED = 62
+
+# Gets a kernel's arrays, and overwrites its results at the positions that it listed as doubtful.
+Settler: TypeAlias = Callable[[Sequence[Array], Indices], None]
+
+
+class Launch(NamedTuple):
+    plan: "Plan"
+    arrays: Sequence[Array]
+    settler: Settler | None = None  # if so, a list for the doubts follows the arrays
+
+
+@dataclass
+class Log:
+    """While there is one, kernels are noted in it and not run: see `recorder.py`."""
+
+    launches: list[Launch] = field(default_factory=list)
+    results: list[Array] = field(default_factory=list)  # memory that only kernels write to
+
+
+current_log: ContextVar[Log | None] = ContextVar("log", default=None)
 
 
 class Kernel(Function):
@@ -52,23 +75,46 @@ class Kernel(Function):
 
     def data(self, count: int) -> list[Value]:
         """The addresses of the first arrays' first elements."""
-        items = [self._arrays + (_ITEMS_OFFSET + index * WORD) for index in range(count)]
-        return [(item.load(POINTER) + _DATA_OFFSET).load(POINTER) for item in items]
+        items = [self._arrays + (ITEMS_OFFSET + index * WORD) for index in range(count)]
+        return [(item.load(POINTER) + DATA_OFFSET).load(POINTER) for item in items]
 
 
 class Plan:
-    __slots__ = ("_address", "_words", "seats")
+    __slots__ = ("_words", "address", "is_elementwise", "seats")
 
     def __init__(self, kernel: int, tasks: int, threads: int, words: Iterable[int]) -> None:
-        self.seats = min(tasks, threads)
+        self.seats, self.is_elementwise = min(tasks, threads), False
         self._words = np.array([kernel, tasks, self.seats, *words], np.int64)
-        self._address = self._words.ctypes.data
+        self.address: int = self._words.ctypes.data
 
     def run(self, *arrays: Array) -> None:
-        workers = _workers()
+        if (log := current_log.get()) is not None:
+            log.launches.append(Launch(self, arrays))
+            return
+        workers = pool()
         if self.seats > 1:
             workers.wake(self.seats)
-        workers.run(workers.address, self._address, id(arrays))
+        workers.run(workers.address, self.address, id(arrays))
+
+    def run_and_settle(self, arrays: Sequence[Array], settler: Settler, room: int) -> None:
+        """For a kernel that may call `note_doubt`, about `room` times."""
+        if (log := current_log.get()) is not None:
+            log.launches.append(Launch(self, arrays, settler))
+            return
+        doubts = np.empty(2 + _DOUBTS_EXPECTED + room, np.int64)
+        doubts[0], doubts[1] = 0, len(doubts) - 2
+        self.run(*arrays, doubts)
+        if (found := doubts.item(0)) > len(doubts) - 2:
+            self.run_and_settle(arrays, settler, found)
+        elif found:
+            settler(arrays, doubts[2 : 2 + found])
+
+
+def note_doubt(doubts: Value, position: Callable[[], Value]) -> None:
+    """`doubts` holds a count, how many positions it has room for, and then those."""
+    slot = atomic("add", doubts, 1)
+    with doubts.function.when(slot < (doubts + WORD).load()):
+        (doubts + (slot + 2) * WORD).store(position())
 
 
 def count_tasks(nanoseconds: float, threads: int) -> int:
@@ -104,6 +150,7 @@ class _Workers:
         self.run, self._serve = _entries()
         self._shared = np.zeros(Pool.SIZE, np.int64)
         self._shared[Pool.YIELD] = ctypes.cast(_system_yield(), ctypes.c_void_p).value or 0
+        self._shared[Pool.CALLER] = address_of(dispatch.caller())
         self.address: int = self._shared.ctypes.data
         self._alarms: list[threading.Lock] = []  # each is locked while its worker may sleep
         self._asleep: set[int] = set()
@@ -142,16 +189,16 @@ def _system_yield() -> Any:
     return ctypes.CDLL(None).sched_yield
 
 
-_workers = cache(_Workers)
+pool = cache(_Workers)
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
-    os.register_at_fork(after_in_child=_workers.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
 
 
 def check_launching() -> None:
     """Raise an error unless this process lets kernels run and find their arrays."""
     arrays = (np.zeros(2)[1:],)
-    item = ctypes.c_void_p.from_address(id(arrays) + _ITEMS_OFFSET).value
-    data = ctypes.c_void_p.from_address(id(arrays[0]) + _DATA_OFFSET).value
+    item = ctypes.c_void_p.from_address(id(arrays) + ITEMS_OFFSET).value
+    data = ctypes.c_void_p.from_address(id(arrays[0]) + DATA_OFFSET).value
     if (item, data) != (id(arrays[0]), arrays[0].ctypes.data):
         raise BackendError("the native backend does not know this Python's layout of objects")
-    _workers()
+    pool()

@@ -4,8 +4,8 @@ The kernel walks rows with an odometer and each row with vectors. Its arrays are
 operands, the spans' bounds if there are any, and a list for the positions in doubt.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from math import prod
 from typing import Literal, TypeAlias
 
@@ -26,10 +26,16 @@ from exactgrad.backends.axes import (
 from exactgrad.backends.formula import Formula
 from exactgrad.backends.native import vectors
 from exactgrad.backends.native.compiler import address_of
-from exactgrad.backends.native.dispatch import WORD, atomic
 from exactgrad.backends.native.formulas import evaluate
 from exactgrad.backends.native.ir import I64, Value
-from exactgrad.backends.native.launch import PLANS_KEPT, Kernel, Plan, count_tasks, part_size
+from exactgrad.backends.native.launch import (
+    PLANS_KEPT,
+    Kernel,
+    Plan,
+    count_tasks,
+    note_doubt,
+    part_size,
+)
 from exactgrad.backends.native.odometer import Odometer, bounds_layout, odometer_words
 from exactgrad.backends.native.results import new_result
 from exactgrad.backends.native.target import target
@@ -41,7 +47,6 @@ from exactgrad.backends.trace import trace
 
 Access: TypeAlias = Literal["same", "adjacent", "strided"]
 
-_DOUBTS_EXPECTED = 62
 # Rows this short waste most of a vector, so a longer axis is taken for the rows.
 _SHORT_ROW = 4
 
@@ -55,17 +60,18 @@ def map_formula(
     arrays = (*results, *operands) if spans is None else (*results, *operands, *spans.bounds)
     if program.doubt is None:
         plan.run(*arrays)
-    elif len(doubtful := _run_for_doubts(plan, arrays, _DOUBTS_EXPECTED + (prod(shape) >> 16))):
-        settle(formula, operands, results, doubtful)
+    else:
+        plan.run_and_settle(arrays, partial(_settle, formula, program), prod(shape) >> 16)
     return results
 
 
-def _run_for_doubts(plan: Plan, arrays: Sequence[Array], room: int) -> Indices:
-    doubts = np.empty(2 + room, np.int64)
-    doubts[0], doubts[1] = 0, room
-    plan.run(*arrays, doubts)
-    found = doubts.item(0)
-    return doubts[2 : 2 + found] if found <= room else _run_for_doubts(plan, arrays, found)
+def _settle(formula: Formula, program: Program, arrays: Sequence[Array], doubtful: Indices) -> None:
+    count = len(program.results)
+    settle(formula, arrays[count : count + program.arity], arrays[:count], doubtful)
+
+
+def plan_copy(target: Layout, source: Layout, threads: int) -> Plan:
+    return _plan_map(trace(lambda x: x, 1), target[0], (source,), False, threads, target)
 
 
 def scan_formula(program: Program, operands: Sequence[Array], shape: Shape, reverse: bool) -> Array:
@@ -81,9 +87,14 @@ def scan_formula(program: Program, operands: Sequence[Array], shape: Shape, reve
 
 @lru_cache(maxsize=PLANS_KEPT)
 def _plan_map(
-    program: Program, shape: Shape, operands: tuple[Layout, ...], has_spans: bool, threads: int
+    program: Program,
+    shape: Shape,
+    operands: tuple[Layout, ...],
+    has_spans: bool,
+    threads: int,
+    result: Layout | None = None,
 ) -> Plan:
-    layouts = [*[row_major(shape)] * len(program.results), *operands]
+    layouts = [*[result or row_major(shape)] * len(program.results), *operands]
     if has_spans:
         *rows, row = axes_of(shape, [*layouts, *[bounds_layout(shape)] * 2])
         return _plan(program, rows, row, has_spans, threads)
@@ -91,7 +102,9 @@ def _plan_map(
     row = rows[-1]
     if row.size < _SHORT_ROW:
         row = max(reversed(rows), key=lambda axis: min(axis.size, target().lanes))
-    return _plan(program, [axis for axis in rows if axis is not row], row, has_spans, threads)
+    plan = _plan(program, [axis for axis in rows if axis is not row], row, has_spans, threads)
+    plan.is_elementwise = len(program.results) == 1
+    return plan
 
 
 @lru_cache(maxsize=PLANS_KEPT)
@@ -152,28 +165,16 @@ def _kernel(program: Program, accesses: tuple[Access, ...], has_spans: bool) -> 
             for result in row[: len(program.results)]:
                 vectors.clear(result, 0, first)
                 vectors.clear(result, stop, columns)
-        lines = [_Line(*line) for line in zip(row, accesses, strides, strict=False)]
-        results, operands = lines[: len(program.results)], lines[len(program.results) :]
-        if program.doubt is None:
-            for column, mask in vectors.each_vector(f, first, stop):
-                _compute(program, results, operands, [column], mask, data)
-        else:
-            # An elementary function is one long chain, so two go side by side to fill the pipes.
-            lanes = target().lanes
-            ragged = stop - (stop - first) % (2 * lanes)
-            with f.loop(first, ragged, 2 * lanes) as column:
-                _compute(program, results, operands, [column, column + lanes], None, data)
-            with f.loop(ragged, stop, lanes) as column:
-                mask = vectors.lanes_below(stop - column)
-                _compute(program, results, operands, [column], mask, data)
+        lines = [Line(*line) for line in zip(row, accesses, strides, strict=False)]
+        map_row(program, lines, first, stop, partial(_list_doubts, lines[0], data[0], data[-1]))
         odometer.advance()
     return address_of(f)
 
 
-class _Line:
+class Line:
     """One array's part of a row."""
 
-    def __init__(self, start: Value, access: Access, stride: Value | None) -> None:
+    def __init__(self, start: Value, access: Access, stride: Value | None = None) -> None:
         self.start = start
         self.stride = stride
         self._same = vectors.load_splat(start) if access == "same" else None
@@ -185,34 +186,40 @@ class _Line:
         return self._same or vectors.load(self.address(column), mask, self.stride)
 
 
-def _compute(
+def map_row(
     program: Program,
-    results: list[_Line],
-    operands: list[_Line],
-    columns: list[Value],
-    mask: Value | None,
-    data: list[Value],
+    lines: Sequence[Line],
+    first: Value,
+    stop: Value,
+    on_doubt: Callable[[Value, Value], None],
 ) -> None:
-    """The vectors at these columns, which follow each other."""
-    inputs = [vectors.joined([line.load(column, mask) for column in columns]) for line in operands]
-    values = evaluate(columns[0].function, program, inputs)
-    for line, position in zip(results, program.results, strict=True):
-        for column, vector in zip(columns, vectors.split(values[position]), strict=True):
-            vectors.store(line.address(column), vector, mask, line.stride)
-    if program.doubt is not None:
-        doubt = values[program.doubt] if mask is None else values[program.doubt] & mask
-        _list_doubts(doubt, results[0], columns[0], data[0], data[-1])
+    """The lines are the results, then the operands. `on_doubt` gets a mask, and its column."""
+    f, lanes = first.function, target().lanes
+    results, operands = lines[: len(program.results)], lines[len(program.results) :]
+
+    def compute(columns: list[Value], mask: Value | None) -> None:
+        inputs = [vectors.joined([line.load(at, mask) for at in columns]) for line in operands]
+        values = evaluate(f, program, inputs)
+        for line, position in zip(results, program.results, strict=True):
+            for at, vector in zip(columns, vectors.split(values[position]), strict=True):
+                vectors.store(line.address(at), vector, mask, line.stride)
+        if program.doubt is not None:
+            doubt = values[program.doubt]
+            on_doubt(doubt if mask is None else doubt & mask, columns[0])
+
+    if program.doubt is None:
+        for column, mask in vectors.each_vector(f, first, stop):
+            compute([column], mask)
+        return
+    # An elementary function is one long chain, so two go side by side to fill the pipes.
+    ragged = stop - (stop - first) % (2 * lanes)
+    with f.loop(first, ragged, 2 * lanes) as column:
+        compute([column, column + lanes], None)
+    with f.loop(ragged, stop, lanes) as column:
+        compute([column], vectors.lanes_below(stop - column))
 
 
-def _list_doubts(doubt: Value, line: _Line, column: Value, result: Value, doubts: Value) -> None:
-    """`doubts` holds a count, how many positions it has room for, and then those."""
-    f = doubt.function
-    with (
-        f.when(vectors.any_lane(doubt)),
-        f.loop(0, doubt.type.lanes) as lane,
-        f.when(vectors.lane_of(doubt, lane)),
-    ):
+def _list_doubts(line: Line, result: Value, doubts: Value, doubt: Value, column: Value) -> None:
+    with vectors.each_lane_of(doubt) as lane:
         here, origin = (x.convert("ptrtoint", I64) for x in (line.address(column + lane), result))
-        slot = atomic("add", doubts, 1)
-        with f.when(slot < (doubts + WORD).load()):
-            (doubts + (slot + 2) * WORD).store((here - origin) // FLOAT_BYTES)
+        note_doubt(doubts, lambda: (here - origin) // FLOAT_BYTES)

@@ -23,7 +23,7 @@ from exactgrad.backends.native.blocks import (
     block_kernel,
     tile_size,
 )
-from exactgrad.backends.native.launch import PLANS_KEPT, Plan, count_tasks, part_size
+from exactgrad.backends.native.launch import PLANS_KEPT, Plan, count_tasks, current_log, part_size
 from exactgrad.backends.native.odometer import odometer_words
 from exactgrad.backends.native.results import new_result
 from exactgrad.backends.native.rows import has_adjacent_rows, with_adjacent_rows
@@ -70,6 +70,8 @@ def _readable(x: Array) -> Array:
 
 
 def scratch_for(seats: int) -> Array:
+    if current_log.get() is not None:  # any thread may replay it
+        return new_result((seats * SEAT_BYTES // FLOAT_BYTES,))
     scratch: Array = getattr(_local, "scratch", None)
     if scratch is None or len(scratch) < seats * SEAT_BYTES:
         room = np.empty(seats * SEAT_BYTES + LINE_BYTES, np.uint8)

@@ -15,6 +15,7 @@ import numpy as np
 
 from exactgrad.backends.arrays import Array, Shape
 from exactgrad.backends.axes import FLOAT_BYTES
+from exactgrad.backends.native.launch import current_log
 from exactgrad.backends.native.vectors import LINE_BYTES
 
 _LARGE = 1 << 14  # elements
@@ -106,6 +107,9 @@ gc.callbacks.append(_store.after_collection)
 
 def new_result(shape: Shape) -> Array:
     count = prod(shape)
+    if (log := current_log.get()) is not None:
+        log.results.append(np.empty(shape, np.float32))
+        return log.results[-1]
     if count < _LARGE:
         return np.empty(shape, np.float32)
     return _store.lend(shape, count * FLOAT_BYTES)

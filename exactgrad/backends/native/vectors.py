@@ -1,6 +1,7 @@
 """Vectors in the IR: loads and stores that stop at an array's edge, and shuffles."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from exactgrad.backends.axes import FLOAT_BYTES
 from exactgrad.backends.native.ir import F32, I32, Function, Integer, Type, Value
@@ -16,6 +17,10 @@ def vector_of(element: str = "float") -> Type:
 def _numbers(f: Function, element: str, numbers: Sequence[int]) -> Value:
     listed = ", ".join(f"{element} {number}" for number in numbers)
     return Value(f, Type(element, len(numbers)), f"<{listed}>")
+
+
+def lane_numbers(f: Function, element: str) -> Value:
+    return _numbers(f, element, range(target().lanes))
 
 
 def shuffle(a: Value, b: Value, picks: Sequence[int]) -> Value:
@@ -49,15 +54,23 @@ def lanes_below(count: Value) -> Value:
     """The mask of the first `count` lanes; any count will do."""
     lanes = target().lanes
     bounded = count.max(0).min(lanes).convert("trunc", I32)
-    return _numbers(count.function, "i32", range(lanes)) < splat(bounded)
+    return lane_numbers(count.function, "i32") < splat(bounded)
 
 
 def any_lane(mask: Value) -> Value:
     return ~mask.convert("bitcast", Type(f"i{mask.type.lanes}")).equals(0)
 
 
+@contextmanager
+def each_lane_of(mask: Value) -> Iterator[Value]:
+    """A loop over the lanes that are set, which is cheap where there is none."""
+    f = mask.function
+    with f.when(any_lane(mask)), f.loop(0, mask.type.lanes) as lane, f.when(lane_of(mask, lane)):
+        yield lane
+
+
 def _spread(address: Value, stride: Value) -> Value:
-    return address + splat(stride) * _numbers(address.function, "i64", range(target().lanes))
+    return address + splat(stride) * lane_numbers(address.function, "i64")
 
 
 def gather(addresses: Value, kind: Type, mask: Value | None = None) -> Value:

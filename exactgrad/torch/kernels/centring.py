@@ -4,6 +4,8 @@
 mean or result from the input, which beside a large offset leaves little of the gradient.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -21,10 +23,14 @@ _CORRECTIONS = {
 }
 
 
+def correction_due() -> Callable[..., Array] | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else _CORRECTIONS.get(node.name())
+
+
 def difference(be: Backend, a: Array, b: Array) -> Array:
     plain = be.map(lambda a, b: a - b, a, b)
-    node = torch._C._current_autograd_node()
-    correction = node and be.numerics > 1 and _CORRECTIONS.get(node.name())
+    correction = be.numerics > 1 and correction_due()
     if not correction or getattr(a, "shape", None) != plain.shape or not hasattr(b, "shape"):
         return plain
     sizes = (1,) * (a.ndim - b.ndim) + b.shape

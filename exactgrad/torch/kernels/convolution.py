@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from exactgrad.arith.convolution import Convolution, Walk, Windows, count_stops, reach
+from exactgrad.arith.convolution import Convolution, Windows, count_stops, reach
 from exactgrad.arith.reductions import channel_rows
 from exactgrad.backends.arrays import Array, Shape
+from exactgrad.backends.axes import Walk
 from exactgrad.backends.backend import Backend
 from exactgrad.torch.kernels.arguments import is_shaped, only_wanted, per_axis, require
 from exactgrad.torch.kernels.table import aten, replaces
@@ -18,7 +19,7 @@ def _convolution(be: Backend, x: Array, weight: Array, settings: Sequence[Any]) 
     strides, pads = per_axis(stride, rank, "stride", 1), per_axis(padding, rank, "padding", 0)
     dilations = per_axis(dilation, rank, "dilation", 1)
     extras = per_axis(output_padding, rank, "output_padding", 0)
-    image, lines = [], []
+    image, walks = [], []
     axes = zip(x.shape[2:], sizes, strides, pads, dilations, extras, strict=True)
     for n, size, step, pad, gap, extra in axes:
         if transposed:
@@ -28,8 +29,8 @@ def _convolution(be: Backend, x: Array, weight: Array, settings: Sequence[Any]) 
             length, stops = n, count_stops(n + 2 * pad, size, step, gap)
         require(min(length, stops) > 0, "the kernel does not fit the padded input", x, weight)
         image.append(length)
-        lines.append(Walk(stops, size, step, pad, gap).line())
-    return Convolution(be, Windows(tuple(image), lines), weight, len(x), groups)
+        walks.append(Walk(stops, size, step, pad, gap))
+    return Convolution(be, tuple(image), walks, weight, groups)
 
 
 def _check_filters(x: Array, weight: Array, transposed: bool, groups: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from exactgrad.arith import Maybe
 from exactgrad.arith.norms import (
     affine_norm,
+    affine_rows,
     moving_average,
     root_and_reciprocal,
     running_terms,
@@ -42,8 +43,7 @@ def layer_norm(
     rows = _layer_rows(x, tuple(shape))
     fits = is_shaped(weight, *shape) and is_shaped(bias, *shape)
     require(fits, f"weight and bias must have normalized_shape {shape}", weight, bias)
-    (means, centred, _, d, *_), rstd = statistics_and_rstd(be, rows, eps)
-    y = affine_norm(be, centred, d[:, None], _flat(weight), _flat(bias))
+    y, means, rstd = affine_rows(be, rows, eps, _flat(weight), _flat(bias))
     kept = x.shape[: -len(shape)] + (1,) * len(shape)
     return y.reshape(x.shape), means.reshape(kept), rstd.reshape(kept)
 
@@ -64,7 +64,7 @@ def layer_norm_backward(
     y = standardised_rows(be, rows, mean, rstd)
     return only_wanted(
         mask,
-        lambda: standardised_backward(be, times(be, g, _flat(weight)), y, rstd).reshape(x.shape),
+        lambda: standardised_backward(be, g, y, rstd, _flat(weight)).reshape(x.shape),
         lambda: be.dot(g.swapaxes(0, 1), y.swapaxes(0, 1)).reshape(shape),
         lambda: be.sum(g.swapaxes(0, 1)).reshape(shape),
     )
@@ -99,7 +99,7 @@ def group_norm_backward(
 
     def input_gradient() -> Array:
         weighted = times(be, g, _per_group(weight, groups)).reshape(rows)
-        return standardised_backward(be, weighted, y, rstd).reshape(x.shape)
+        return standardised_backward(be, weighted, y, rstd, None).reshape(x.shape)
 
     g_rows, y_rows = (channel_rows(a.reshape(batch, channels, area)) for a in (g, y))
     return only_wanted(mask, input_gradient, lambda: be.dot(g_rows, y_rows), lambda: be.sum(g_rows))
@@ -188,9 +188,8 @@ def batch_norm_backward(
         y = standardised(be, rows, _column(running_mean), _column(rstd))
 
     def input_gradient() -> Array:
-        weighted = times(be, g, _column(weight))
         if training:
-            return _from_channel_rows(standardised_backward(be, weighted, y, rstd), x)
-        return _from_channel_rows(times(be, weighted, _column(rstd)), x)
+            return _from_channel_rows(standardised_backward(be, g, y, rstd, _column(weight)), x)
+        return _from_channel_rows(times(be, times(be, g, _column(weight)), _column(rstd)), x)
 
     return only_wanted(mask, input_gradient, lambda: be.dot(g, y), lambda: be.sum(g))

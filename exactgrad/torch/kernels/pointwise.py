@@ -10,7 +10,7 @@ from exactgrad.backends.arrays import Array
 from exactgrad.backends.backend import Backend
 from exactgrad.backends.formula import Formula, Number, power, select
 from exactgrad.errors import ArgumentError
-from exactgrad.torch.kernels.centring import difference
+from exactgrad.torch.kernels.centring import correction_due, difference
 from exactgrad.torch.kernels.table import aten, elementwise, mapped, rewrites
 
 # Arithmetic
@@ -23,14 +23,14 @@ def add(be: Backend, a: Array, b: Array, alpha: Number) -> Array:
     return be.map(lambda a, b, alpha: a + alpha * b, a, b, alpha)
 
 
-@elementwise(aten.sub.Tensor, aten.sub.Scalar)
+@elementwise(aten.sub.Tensor, aten.sub.Scalar, context=correction_due)
 def sub(be: Backend, a: Array, b: Array, alpha: Number) -> Array:
     if alpha == 1:
         return difference(be, a, b)
     return be.map(lambda a, b, alpha: a - alpha * b, a, b, alpha)
 
 
-@elementwise(aten.rsub.Tensor, aten.rsub.Scalar)
+@elementwise(aten.rsub.Tensor, aten.rsub.Scalar, context=correction_due)
 def rsub(be: Backend, a: Array, b: Array, alpha: Number) -> Array:
     return sub(be, b, a, alpha)
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from exactgrad.arith import convolution as arith
-from exactgrad.arith.convolution import Walk, Windows, count_stops
+from exactgrad.arith.convolution import Windows, count_stops
 from exactgrad.arith.indexing import positions_of, take_at
 from exactgrad.backends.arrays import Array, Indices, to_host
+from exactgrad.backends.axes import Walk
 from exactgrad.backends.backend import Backend
 from exactgrad.torch.kernels.arguments import per_axis, require
 from exactgrad.torch.kernels.table import Operator, aten, replaces, rewrites
@@ -21,7 +22,7 @@ def _check_images(x: Array, rank: int) -> None:
     require(fits, f"pooling needs [N, C] or [C], and then {rank} axes", x)
 
 
-def _sliding_lines(
+def _walks(
     x: Array,
     rank: int,
     kernel_size: Sequence[int],
@@ -29,20 +30,20 @@ def _sliding_lines(
     padding: Sequence[int],
     dilation: Sequence[int],
     ceil_mode: bool,
-) -> list[Indices]:
+) -> list[Walk]:
     _check_images(x, rank)
     sizes = per_axis(kernel_size, rank, "kernel_size", 1)
     strides = per_axis(stride or sizes, rank, "stride", 1)
     pads, gaps = per_axis(padding, rank, "padding", 0), per_axis(dilation, rank, "dilation", 1)
-    lines = []
+    walks = []
     for n, size, step, pad, gap in zip(x.shape[-rank:], sizes, strides, pads, gaps, strict=True):
         require(2 * pad <= size, f"padding {pads} is more than half of kernel_size {sizes}")
         stops = count_stops(n + 2 * pad + (step - 1) * ceil_mode, size, step, gap)
         if ceil_mode and (stops - 1) * step >= n + pad:  # no window starts past the image
             stops -= 1
         require(stops > 0, f"a window of {sizes} does not fit the input", x)
-        lines.append(Walk(stops, size, step, pad, gap).line())
-    return lines
+        walks.append(Walk(stops, size, step, pad, gap))
+    return walks
 
 
 def _adaptive_windows(x: Array, rank: int, grid: Sequence[int]) -> Windows:
@@ -69,7 +70,7 @@ def _averaged_windows(
 ) -> tuple[Windows, Any]:
     """With each window's divisor, which never counts what `ceil_mode` adds."""
     require(divisor_override != 0, "the divisor must not be zero")
-    lines = _sliding_lines(x, rank, kernel_size, stride, padding, (1,), ceil_mode)
+    lines = [walk.line() for walk in _walks(x, rank, kernel_size, stride, padding, (1,), ceil_mode)]
     windows = Windows(x.shape[-rank:], lines)
     if divisor_override or not count_include_pad:
         return windows, divisor_override or windows.inside.sum(-1)
@@ -107,7 +108,7 @@ def _declare(rank: int) -> None:
 
     @replaces(named("max_pool{}d_with_indices"), keeps_format=rank == 2)
     def max_pool(be: Backend, x: Array, *settings: Any) -> tuple[Array, Indices]:
-        return arith.max_pool(be, x, Windows(x.shape[-rank:], _sliding_lines(x, rank, *settings)))
+        return arith.sliding_max_pool(be, x, _walks(x, rank, *settings))
 
     @replaces(named("adaptive_max_pool{}d"), keeps_format=rank == 2)
     def adaptive_max_pool(be: Backend, x: Array, grid: Sequence[int]) -> tuple[Array, Indices]:

@@ -4,7 +4,7 @@ Only the functional form is declared. The in-place, `out=` and foreach forms are
 So are those for bfloat16 and float16: a kernel gets them widened, and its results are rounded.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -31,6 +31,7 @@ class Kernel:
     unrounded: tuple[int, ...] = ()
     typed: bool = False
     widened: bool = True
+    context: Callable[[], Hashable] | None = None
 
 
 @dataclass(frozen=True)
@@ -110,14 +111,19 @@ def replaces(
 
 
 def elementwise(
-    *operators: Operator, floats_integers: bool = False, typed: bool = False
+    *operators: Operator,
+    floats_integers: bool = False,
+    typed: bool = False,
+    context: Callable[[], Hashable] | None = None,
 ) -> Callable[[_Function], _Function]:
     """Like `replaces`, but every tensor is promoted to a float and results keep the memory order.
 
     With `floats_integers`, integer operands give a float, as they do in a division. With
     `typed`, the kernel gets its result's type as `dtype=`, which may then be an integer type.
+    Calls are planned by their arguments, so `context` must give all else that the kernel asks.
     """
-    return _declaring(operators, style="elementwise", floats_integers=floats_integers, typed=typed)
+    traits = {"floats_integers": floats_integers, "typed": typed, "context": context}
+    return _declaring(operators, style="elementwise", **traits)
 
 
 def mapped(formula: Formula, *operators: Operator, floats_integers: bool = False) -> None:
