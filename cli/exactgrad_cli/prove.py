@@ -57,7 +57,7 @@ def prove(
     """Compare the fast backends with the reference and an outside oracle; write a certificate.
 
     An OP is neg, abs, relu, sqrt, exp, log, sin, cos, tanh, erf, sigmoid, silu, add, sub, mul, div,
-    pow, maximum, minimum, compare, fma, unfused, sum, dot or matmul; with none, all are checked.
+    pow, maximum, minimum, compare, fma, unfused, sum, dot, matmul or rows; with none, all of them.
     Only by name: dot:fma and matmul:fma, for the order runs:fma; matmul:mma, for tensor cores.
     The default is a quick pass. Run an interrupted command again, and it goes on where it stopped.
     """

@@ -46,7 +46,7 @@ def test_the_quick_pass_holds_and_its_results_are_those_of_every_machine(folder)
     report = json.loads(result.stdout)
     assert (result.exit_code, report["status"]) == (0, "proved")
     assert [claim["name"] for claim in report["operations"]] == list(runner.NAMES)
-    assert report["digest"] == "39c2d8b0c8ebe1bf8a9bd3c495f51d9ace1c1091d876305c0b8dafcb5710d4ac"
+    assert report["digest"] == "f3085b69d88041f037956440ebc79c99ae1d6daa1bbed6aade191d0792562d50"
     shown = exactgrad("prove", "--show", "certificate-quick.json", "--json")
     assert json.loads(shown.stdout) == report
 
