@@ -3,10 +3,12 @@ PYTHON ?= python3
 PYTEST_ARGS ?= -n auto
 DEMO_STEPS ?= 20
 PLATFORMS ?=
+GPU_EXTRA ?= cuda
 
 DEMO_ENV := .venv-demo
 TEST_ENV := .venv-test
-GPU_ENV := .venv-gpu
+GPU_ENV := .venv-gpu-$(GPU_EXTRA)
+CUDA_ENVS := .venv-cuda .venv-cuda13
 MODELS_ENV := .venv-models
 CUDA_SOURCES := $(CURDIR)/build/cuda-sources
 DEMO_GOLDEN := build/demo/training.json
@@ -18,7 +20,7 @@ help:
 	@echo "make demo             verify the bundled goldens, pin a short training run, replay it on numpy"
 	@echo "make test             run the tests"
 	@echo "make lint             run ruff and mypy"
-	@echo "make check-cuda       run the CUDA kernels on the host with g++, and read their PTX; needs no GPU"
+	@echo "make check-cuda       run the CUDA kernels on the host with g++, read their PTX, resolve the extras; needs no GPU"
 	@echo "make check-models     download SmolLM2-135M and distilgpt2, and check them against PyTorch and their goldens"
 	@echo "make check-torch      run PyTorch's operations, models and scripts on our arithmetic"
 	@echo "make check-operators  run PyTorch's own samples of every operator, forward and backward"
@@ -45,10 +47,11 @@ lint: $(TEST_ENV)/installed
 
 # The first run leaves every source that it loads for the second to compile.
 check-cuda: export CUDA_SHIM_SOURCES := $(CUDA_SOURCES)
-check-cuda: $(TEST_ENV)/nvrtc
+check-cuda: $(TEST_ENV)/installed $(CUDA_ENVS:=/checkers)
 	rm -rf "$(CUDA_SOURCES)"
 	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS) --cuda=shim -m cuda tests/test_goldens.py tests/backends tests/cuda
-	$(TEST_ENV)/bin/python -m pytest $(PYTEST_ARGS) tests/cuda/check_ptx.py
+	.venv-cuda/bin/python -m pytest $(PYTEST_ARGS) --noconftest tests/cuda/check_ptx.py tests/cuda/check_cupy.py
+	.venv-cuda13/bin/python -m pytest $(PYTEST_ARGS) --noconftest tests/cuda/check_*.py
 
 # One process: the binary64 gradient of SmolLM2 alone takes over 2 GB.
 check-models: export HF_HUB_DISABLE_PROGRESS_BARS := 1
@@ -75,7 +78,7 @@ platforms: $(TEST_ENV)/installed
 
 # The sweeps come last because they take longest; run it again, and they go on where they stopped.
 gpu: $(GPU_ENV)/installed $(MODELS_ENV)/peers
-	$(GPU_ENV)/bin/python -m pip install --quiet --disable-pip-version-check 'cupy-cuda12x[ctk]'
+	$(GPU_ENV)/bin/python -m pip install --quiet --disable-pip-version-check 'cupy-cuda$(if $(filter cuda13,$(GPU_EXTRA)),13,12)x[ctk]'
 	@mkdir -p build/gpu
 	$(GPU_ENV)/bin/exactgrad verify --backend cuda
 	$(GPU_ENV)/bin/python -m pytest --cuda=gpu -m cuda tests/backends tests/ops
@@ -85,13 +88,15 @@ gpu: $(GPU_ENV)/installed $(MODELS_ENV)/peers
 	$(GPU_ENV)/bin/exactgrad prove --backend cuda --exhaustive --out build/gpu/certificate.json
 
 clean:
-	rm -rf $(DEMO_ENV) $(TEST_ENV) $(GPU_ENV) $(MODELS_ENV) build
+	rm -rf $(DEMO_ENV) $(TEST_ENV) .venv-gpu* $(CUDA_ENVS) $(MODELS_ENV) build
 
 # The installs are editable, so only a change to pyproject.toml calls for another.
 $(TEST_ENV)/installed: EXTRAS := [dev]
 $(MODELS_ENV)/installed: EXTRAS := [models]
-$(GPU_ENV)/installed: EXTRAS := [dev,cuda]
-$(DEMO_ENV)/installed $(TEST_ENV)/installed $(GPU_ENV)/installed $(MODELS_ENV)/installed: pyproject.toml
+$(GPU_ENV)/installed: EXTRAS := [dev,$(GPU_EXTRA)]
+.venv-cuda/installed: EXTRAS := [cuda]
+.venv-cuda13/installed: EXTRAS := [cuda13]
+$(DEMO_ENV)/installed $(TEST_ENV)/installed $(GPU_ENV)/installed $(CUDA_ENVS:=/installed) $(MODELS_ENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(TOO_OLD)")'
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.$(EXTRAS)'
@@ -101,8 +106,8 @@ $(TEST_ENV)/dask: $(TEST_ENV)/installed
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[cluster]'
 	@touch $@
 
-$(TEST_ENV)/nvrtc: $(TEST_ENV)/installed
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[nvrtc]'
+$(CUDA_ENVS:=/checkers): %/checkers: %/installed
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check pytest pytest-xdist uv
 	@touch $@
 
 $(TEST_ENV)/selenium: $(TEST_ENV)/installed

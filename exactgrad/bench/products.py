@@ -69,7 +69,7 @@ def device_products(rounds: int) -> Iterator[Result]:
             cupy.matmul(*arrays)
         except (ImportError, OSError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
-            hint = "pip install 'cupy-cuda12x[ctk]'"
+            hint = f"pip install 'cupy-cuda{cupy.cuda.runtime.runtimeGetVersion() // 1000}x[ctk]'"
             raise MissingDependencyError(f"cuBLAS cannot run ({cause}); try {hint}") from error
         sides = {
             "ours": partial(finished, ops.matmul, a, b),
