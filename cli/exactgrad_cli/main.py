@@ -1,5 +1,6 @@
 """The `exactgrad` command. A subcommand's module is imported only when it is run."""
 
+import sys
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -66,6 +67,9 @@ class _LazyGroup(click.Group):
 
     def main(self, *args: Any, **settings: Any) -> NoReturn:
         main, settings["standalone_mode"] = super().main, False
+        # On Windows click expands `*`, `~` and variables, even in quotes. Only `verify` takes a
+        # list of files and no text, such as a prompt, a formula or a script's arguments.
+        settings["windows_expand_args"] = sys.argv[1:2] == ["verify"]
         run_and_exit(lambda: main(*args, **settings))
 
 
