@@ -8,12 +8,14 @@ import struct
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cpu
 
+from exactgrad.backends import fpstate
 from exactgrad.backends.axes import FLOAT_BYTES, Layout
 from exactgrad.backends.backend import Backend, call_observers
 from exactgrad.backends.orders import TensorCoreOrder
@@ -23,6 +25,7 @@ from exactgrad.torch.arrays import in_order, memory_order
 from exactgrad.torch.cpu_state import GRAIN, without_team
 from exactgrad.torch.kernels.table import KERNELS, Operator, Ordered
 from exactgrad.torch.passthrough import unguarded
+from exactgrad.torch.replacement import run_kernel
 from exactgrad.torch.schemas import (
     Args,
     Kwargs,
@@ -49,6 +52,7 @@ _CALLS_BEFORE_PLANNING = 2  # recording costs as much as some dozens of calls
 _PLAIN = frozenset({int, bool, str, type(None), torch.dtype, torch.memory_format, torch.layout})
 _TENSORS = (Tensor, torch.nn.Parameter)
 _bits_of = struct.Struct("d").pack
+_float32s = partial(repeat, torch.float32)
 
 plans: dict[Hashable, Plan] = {}
 _calls: dict[Hashable, int] = {}
@@ -144,13 +148,25 @@ def plan_replacement(traits: Traits, args: Args, kwargs: Kwargs, result: Any) ->
     is_native = type(be) is Backend and be.name == "native"
     if not is_native or isinstance(be.order, TensorCoreOrder) or out_names(operator):
         return None
-    tensors = tensors_in([args, list(kwargs.values()), result])
     if not any(True for _ in tensors_in(args)):  # a factory's type is the default of the moment
         return None
-    if kwargs.get("dtype") or any(x.dtype is not torch.float32 for x in tensors):
+    dtypes = {x.dtype for x in tensors_in([args, list(kwargs.values()), result])}
+    floats = {dtype for dtype in dtypes if dtype.is_floating_point or dtype.is_complex}
+    if floats != {torch.float32} or by_name(operator, args, kwargs).get("dtype"):
         return None
-    with suppress(Exception):  # the long way has worked, so this is only a blank that was read
-        return _recorded(traits, be, args, kwargs, result)
+    if dtypes == floats:
+        with suppress(Exception):  # the long way has worked, so this is only a blank that was read
+            return _recorded(traits, be, args, kwargs, result)
+    if kernel.style == "arrays" and operator in KERNELS and not kernel.updates:
+        return Plan(partial(without_team, _unchecked, operator, be), True)
+    return None
+
+
+def _unchecked(operator: Operator, be: Backend, args: Args, kwargs: Kwargs, values: Any) -> Any:
+    """A kernel that reads values, such as ids, still needs its Python."""
+    if not fpstate.fault():
+        with suppress(Exception):  # the long way words the error
+            return run_kernel(KERNELS[operator], be, by_name(operator, args, kwargs), _float32s)
     return None
 
 

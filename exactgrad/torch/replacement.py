@@ -6,12 +6,14 @@ Here too a narrow call becomes a float32 one, whose results are rounded once.
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from exactgrad.backends import fpstate
+from exactgrad.backends.backend import Backend
 from exactgrad.errors import NotCoveredError
 from exactgrad.torch.arrays import (
     as_argument,
@@ -140,16 +142,25 @@ def _elementwise(kernel: Kernel, named: dict[str, Any]) -> Any:
 
 def _on_arrays(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     kernel, named = KERNELS[operator], _with_type_asked(by_name(operator, args, kwargs))
-    dtype, values = result_type(kernel, named), without_options(named)
-    be = backend_for_products(dtype, tensors_in(values))
+    dtype = result_type(kernel, named)
+    be = backend_for_products(dtype, tensors_in(named.values()))
+    return run_kernel(
+        kernel, be, named, partial(_result_types, operator, named, dtype, args, kwargs)
+    )
+
+
+def run_kernel(
+    kernel: Kernel, be: Backend, named: Kwargs, types: Callable[[], Iterator[torch.dtype]]
+) -> Any:
+    """One that takes arrays. `types` gives those of its results, once it has run."""
+    values = without_options(named)
     seen: list[Any] = []
     arrays = kernel.function(be, *[as_argument(be, value, seen) for value in values])
     updates = []
     if kernel.updates:
         count = len(arrays) - len(kernel.updates)
         arrays, updates = arrays[:count] if count > 1 else arrays[0], arrays[count:]
-    dtypes = _result_types(operator, named, dtype, args, kwargs)
-    result = _each(lambda array, own: _laid_out(array, seen, own), arrays, dtypes)
+    result = _each(lambda array, own: _laid_out(array, seen, own), arrays, types())
     for name, array in zip(kernel.updates, updates, strict=True):
         if array is not None:
             _store(named[name], as_tensor(array, seen))

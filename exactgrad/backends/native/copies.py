@@ -57,7 +57,8 @@ def _plan(place: Layout, source: Layout, threads: int) -> Plan:
     across, down = (
         next((axis for axis in axes if axis.strides[side] == FLOAT_BYTES), None) for side in (0, 1)
     )
-    if not (across and down) or across is down or min(across.size, down.size) < _NARROWEST:
+    is_straight = across and across.strides[1] == FLOAT_BYTES
+    if not (across and down) or is_straight or min(across.size, down.size) < _NARROWEST:
         shape = tuple(axis.size for axis in axes)
         to, of = [(shape, tuple(axis.strides[side] for axis in axes)) for side in (0, 1)]
         return plan_copy(to, of, threads)

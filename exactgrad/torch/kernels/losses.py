@@ -9,7 +9,7 @@ from exactgrad.arith.indexing import take_at
 from exactgrad.arith.reductions import row_means
 from exactgrad.backends.arrays import Array, Indices, to_host
 from exactgrad.backends.backend import Backend
-from exactgrad.errors import NotCoveredError, OutOfRangeError
+from exactgrad.errors import NotCoveredError, OutOfRangeError, ShapeError
 from exactgrad.torch.kernels.arguments import broadcasts, is_shaped, require
 from exactgrad.torch.kernels.table import aten, replaces
 
@@ -109,7 +109,8 @@ class _Targets(NamedTuple):
 
 
 def _targets(be: Backend, x: Array, ids: Indices, weight: Maybe, ignored: int) -> _Targets:
-    require(ids.dtype in (np.int64, np.uint8), f"class targets must be int64, not {ids.dtype}")
+    if ids.dtype not in (np.int64, np.uint8):
+        raise ShapeError(f"class targets must be int64, not {ids.dtype}")
     require(x.ndim in (1, 2, 4), "nll_loss needs [C], [N, C] or [N, C, H, W]", x)
     batch = x[None] if x.ndim == 1 else x
     classes, places = batch.shape[1], batch.shape[:1] + batch.shape[2:]
