@@ -150,6 +150,14 @@ def test_an_operand_that_overlaps_the_target_is_judged_the_long_way(shift, long_
     assert bits(x) == before
 
 
+def test_ids_are_checked_in_every_call(long_ways):
+    x, loss = floats(3, 4), torch.nn.functional.nll_loss
+    check(loss, lambda: (x, torch.tensor([0, 1, 2])), lambda: (x, torch.tensor([3, -100, 0])))
+    assert len(long_ways) == 2  # the first call, and numpy's
+    with exact(), pytest.raises(IndexError, match="Target 4 is out of bounds"):
+        loss(x, torch.tensor([0, 4, 2]))
+
+
 def test_autograd_notices_a_planned_write():
     with exact():
         for _ in range(3):

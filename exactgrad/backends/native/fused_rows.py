@@ -205,4 +205,14 @@ class _Steps:
                 with f.when(vectors.any_lane(doubt)):
                     self._on_doubt(lane)
 
-            map_row(formula, lines, first, stop, on_doubt)
+            map_row(formula, lines, first, stop, on_doubt, self._coming(step, lane))
+
+    def _coming(self, step: Step, lane: Value) -> list[Value]:
+        """The longest map fetches the next group's rows, where they follow on in memory."""
+        program = self._program
+        maps = [x for x in program.steps if program.is_wide[x.results[0]]]
+        if step is not max(maps, key=lambda x: len(getattr(x.primitive, "instructions", ()))):
+            return []
+        ahead = self._group.columns * (target().lanes * FLOAT_BYTES)
+        kept = [x for x in (*program.inputs, *program.results) if program.is_wide[x]]
+        return [self._line(value, lane).start + ahead for value in kept]

@@ -6,6 +6,7 @@ operands, the spans' bounds if there are any, and a list for the positions in do
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import product
 from math import prod
 from typing import Literal, TypeAlias
 
@@ -192,12 +193,18 @@ def map_row(
     first: Value,
     stop: Value,
     on_doubt: Callable[[Value, Value], None],
+    coming: Sequence[Value] = (),
 ) -> None:
-    """The lines are the results, then the operands. `on_doubt` gets a mask, and its column."""
+    """The lines are the results, then the operands. `on_doubt` gets a mask, and its column.
+
+    The rows that start at `coming` are prefetched along the way.
+    """
     f, lanes = first.function, target().lanes
     results, operands = lines[: len(program.results)], lines[len(program.results) :]
 
     def compute(columns: list[Value], mask: Value | None) -> None:
+        for start, at in product(coming, columns):
+            vectors.prefetch(start + at * FLOAT_BYTES, soon=False)
         inputs = [vectors.joined([line.load(at, mask) for at in columns]) for line in operands]
         values = evaluate(f, program, inputs)
         for line, position in zip(results, program.results, strict=True):
