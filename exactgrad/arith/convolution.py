@@ -1,7 +1,7 @@
 """Windows over images of any rank, and the convolution and pooling that read them.
 
-Our own `conv2d` and pools are `Windows` followed by ordinary nodes, each of which a golden pins.
-`Convolution` and the pools here take the same sums in one call, as PyTorch's kernels must.
+Our own pools, and `conv2d` where it is small or observed, are `Windows` followed by ordinary nodes,
+each of which a golden pins. `Convolution` and the pools here take the same sums in one call.
 """
 
 from collections.abc import Sequence
@@ -151,7 +151,7 @@ class Convolution:
         y = _joined(self.be, parts, 2)
         return y.reshape(self.weight_shape[0], len(images), *self.grid).swapaxes(0, 1)
 
-    def to_images(self, grids: Array) -> Array:
+    def to_images(self, grids: Array, start: Array | None = None) -> Array:
         be, (groups, count, _) = self.be, self.filters.shape
         windows = Windows(self.image, [walk.line() for walk in self.walks])
         pixels, area = windows.pixels.reshape(-1), windows.area
@@ -164,7 +164,11 @@ class Convolution:
             terms = be.matmul(self._by_place(grids[batch]), own)
             ids = (pixels + np.arange(images)[:, None] * (area + 1)).reshape(-1)
             rows = terms.reshape(groups, len(ids), width).swapaxes(0, 1)
-            totals = be.scatter_add(be.zeros((images * (area + 1), groups, width)), ids, rows)
+            base = be.zeros((images, area + 1, groups, width))
+            if start is not None:
+                own = start[batch].reshape(images, groups, self.inputs, area)[:, :, channels]
+                base = be.concat([own.transpose((0, 3, 1, 2)), base[:, :1]], 1)
+            totals = be.scatter_add(base.reshape(images * (area + 1), groups, width), ids, rows)
             totals = totals.reshape(images, area + 1, groups, width)[:, :area]
             parts.append(be.reshape(totals.transpose((2, 0, 3, 1)), (groups, images * width, area)))
         planes = _joined(be, parts, 1).reshape(groups, len(grids), self.inputs, area).swapaxes(0, 1)

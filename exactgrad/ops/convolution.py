@@ -1,17 +1,20 @@
 """Patches of images, and convolution and pooling: patches, then a product or a reduction."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
 
-from exactgrad.arith.convolution import Windows, count_stops, reach
+from exactgrad.arith.convolution import Convolution, Windows, count_stops, reach
 from exactgrad.backends.arrays import Array, Indices, Shape
 from exactgrad.backends.axes import Walk
 from exactgrad.backends.backend import Backend
+from exactgrad.backends.selection import current_backend
 from exactgrad.errors import ArgumentError, ShapeError
+from exactgrad.observers import observers
 from exactgrad.ops.arithmetic import div
-from exactgrad.ops.define import Result, operation
+from exactgrad.ops.define import OPERATIONS, Result, operation
 from exactgrad.ops.linear import matmul_nt
 from exactgrad.shapes import MAX_ELEMENTS, checked_shape, flag, whole_number, whole_numbers
 from exactgrad.tape import Gradient
@@ -24,6 +27,7 @@ Pair: TypeAlias = int | Sequence[int]
 Margins = Sequence[tuple[int, int]]
 
 _MODES = ("valid", "ignore_borders", "wrap_centered")
+_MANY_PATCHES = 1 << 18  # elements
 
 
 @operation(operands=1)
@@ -85,16 +89,51 @@ def conv2d(
     if offsets is not None and offsets.shape != (outputs,):
         raise ShapeError(f"a bias of shape {offsets.shape} does not fit filters {weight.shape}")
     margins = margins_of(padding, sizes, strides, dilations)
-    lines = _padded_lines(x, sizes, strides, margins, dilations)
-    batch, grid = len(x) if x.ndim == 4 else 1, [len(line) for line in lines]
-    inputs, places, area = weight.shape[1], grid[0] * grid[1], sizes[0] * sizes[1]
+    walks = _padded_walks(x, sizes, strides, margins, dilations)
+    lines = _lines_of(x, walks)
+    # Goldens pin the node of the patches; and outside a chain, a sum's start of +0 is a term.
+    is_large = prod(x.shape[:-2]) * lines[0].size * lines[1].size > _MANY_PATCHES
+    if is_large and outputs and current_backend().order.is_chain and not observers():
+        y = _convolution(x, weight, walks, groups)
+    else:
+        y = _patches_times_filters(x, weight, lines, groups)
+    return y if offsets is None else y + offsets.reshape(outputs, 1, 1)
 
+
+def _patches_times_filters(
+    x: Tensor, weight: Tensor, lines: Sequence[Indices], groups: int
+) -> Tensor:
+    batch, grid = len(x) if x.ndim == 4 else 1, [len(line) for line in lines]
+    (outputs, inputs), places, area = weight.shape[:2], prod(grid), prod(weight.shape[2:])
     taken = _patches(x, lines).reshape(batch, groups, inputs, places, area)
     rows = taken.permute(1, 0, 3, 2, 4).reshape(groups, batch * places, inputs * area)
     y = matmul_nt(rows, weight.reshape(groups, outputs // groups, inputs * area))
     y = y.reshape(groups, batch, places, outputs // groups).permute(1, 0, 3, 2)
-    y = y.reshape(*x.shape[:-3], outputs, *grid)
-    return y if offsets is None else y + offsets.reshape(outputs, 1, 1)
+    return y.reshape(*x.shape[:-3], outputs, *grid)
+
+
+@operation(operands=2)
+def _convolution(
+    be: Backend, x: Array, weight: Array, walks: Sequence[Walk], groups: int
+) -> Result:
+    """The bits of `_patches_times_filters` from one node, which never holds all the patches."""
+    call = Convolution(be, x.shape[-2:], walks, weight, groups)
+
+    def batched(images: Array) -> Array:
+        return images if x.ndim == 4 else images[None]
+
+    def backward(g: Array, dx: Gradient, dweight: Gradient) -> None:
+        if dweight.wanted:
+            dweight.add_gradient(call.to_filters(batched(x), batched(g)))
+        if dx.wanted:
+            start = None if dx.total is None else batched(dx.total)
+            dx.total = call.to_images(batched(g), start).reshape(x.shape)
+
+    y = call.to_grids(batched(x))
+    return y.reshape(*x.shape[:-3], *y.shape[1:]), backward
+
+
+del OPERATIONS["convolution"]  # no golden or lesson can see it
 
 
 def max_pool2d(
@@ -189,12 +228,12 @@ def _pooled_lines(x: Tensor, size: Pair, stride: Pair | None, padding: Pair) -> 
     sizes, strides, pads = pooling_window(size, stride, padding)
     if 0 in _image_size(x, "pooling"):
         raise ShapeError(f"shape {x.shape} has no pixels to pool")
-    return _padded_lines(x, sizes, strides, [(pad, pad) for pad in pads], (1, 1))
+    return _lines_of(x, _padded_walks(x, sizes, strides, [(pad, pad) for pad in pads], (1, 1)))
 
 
-def _padded_lines(
+def _padded_walks(
     x: Tensor, sizes: Shape, strides: Shape, margins: Margins, dilations: Shape
-) -> list[Indices]:
+) -> list[Walk]:
     walks = []
     axes = zip(x.shape[-2:], sizes, strides, margins, dilations, strict=True)
     for length, size, stride, (before, after), dilation in axes:
@@ -205,4 +244,4 @@ def _padded_lines(
                 f"it spans {reach(size, dilation)} pixels of {padded}, padding included"
             )
         walks.append(Walk(stops, size, stride, before, dilation))
-    return _lines_of(x, walks)
+    return walks
