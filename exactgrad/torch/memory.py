@@ -95,6 +95,8 @@ def resize(tensor: torch.Tensor, shape: Sequence[int], **options: Any) -> torch.
     held = storage.nbytes()
     needed = (tensor.storage_offset() + torch.Size(shape).numel()) * tensor.element_size()
     if needed > held and not storage.resizable():
-        tensor.set_(storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())
+        # Within the storage, so that its other views follow. numpy's may still read the old memory.
+        storage._swap_data_ptr_(old := storage.clone())
+        vars(storage).setdefault("outgrown", []).append(old)
     clear(tensor.resize_(shape, **options), held)
     return tensor

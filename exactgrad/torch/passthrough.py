@@ -127,6 +127,8 @@ def _on_meta(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
 def _resize(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     if operator is aten.resize_.default:
         return memory.resize(*args, **kwargs)
+    if operator is aten.resize_as_.default and not kwargs:
+        return memory.resize(args[0], args[1].shape)
     held = args[0].untyped_storage().nbytes()
     memory.clear(result := operator(*args, **kwargs), held)
     return result

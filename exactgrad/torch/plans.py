@@ -111,7 +111,7 @@ def _describe(
 
 
 def note_call(signature: Hashable, make_plan: Callable[..., Plan | None], *call: Any) -> None:
-    if signature is None:
+    if signature is None or fpstate.fault():  # in which a recording would keep wrong constants
         return
     if len(_calls) >= _MAX_PLANS:
         forget_plans()

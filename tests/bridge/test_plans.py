@@ -192,6 +192,36 @@ def test_no_cpu_mode_changes_a_planned_call(name, long_ways):
     assert results[0] == results[1]
 
 
+@pytest.mark.parametrize("name", MODES)
+def test_no_cpu_mode_reaches_a_plans_constants(name):
+    ones = [torch.ones(1, 1, n) for n in (6, 82)]
+
+    def gradients():
+        backward = torch.ops.aten.upsample_nearest1d_backward
+        return [backward(g, g.shape[2:], [1, 1, 2]).tolist() for g in ones]
+
+    with exact():
+        with use_backend("numpy"):
+            right = gradients()
+        with cpu_mode(name):
+            assert [gradients() for _ in range(3)] == [right] * 3
+        assert gradients() == right
+
+
+@pytest.mark.parametrize("grow", [lambda y: y.resize_(99), lambda y: y.resize_as_(torch.ones(99))])
+def test_views_follow_a_tensor_that_grows_whether_planned_or_not(grow):
+    with exact():
+        for _ in range(3):
+            y = torch.ones(4) * 2.5
+            view = y[:2]
+            assert grow(y)[3:5].tolist() == [2.5, 0]
+            y.fill_(7)
+            assert view.tolist() == [7, 7]
+        array = (y := torch.ones(4) * 2.5).numpy()
+        grow(y).fill_(7)
+        assert array.tolist() == [2.5] * 4
+
+
 def test_threads_share_a_plan_and_not_its_memory():
     inputs, found = [floats(64, 64, seed=seed) for seed in range(4)], {}
 
