@@ -36,6 +36,7 @@ ON_REFERENCE = ("ops-elementwise", "ops-linear", "ops-rows")
 def facts() -> dict[str, str]:
     """What this process finds itself running on."""
     found = {
+        "system": platform.system(),
         "machine": platform.machine(),
         "bits": str(8 * struct.calcsize("P")),
         "endian": sys.byteorder,
@@ -43,12 +44,24 @@ def facts() -> dict[str, str]:
         "numpy": np.__version__,
         "float64_roundings": "2" if rounds_twice() else "1",
     }
+    if version := _wine_version():
+        found["wine"] = version
     if found["machine"].lower() in ("x86_64", "amd64"):
         found["numpy_vector"] = _numpy_x86_level()
     if "native" in available_backends():
         found["llvmlite"] = import_module("llvmlite").__version__
         found["vector"] = import_module("exactgrad.backends.native.target").target().name
     return found
+
+
+def _wine_version() -> str | None:
+    if sys.platform != "win32":
+        return None
+    import ctypes
+
+    if version := getattr(ctypes.cdll.ntdll, "wine_get_version", None):
+        version.restype = ctypes.c_char_p
+    return version and version().decode()
 
 
 def _numpy_x86_level() -> str:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
+import round_trip
 from workspace import HERE, ROOT, Command, Failure, Workspace, require
 
 from exactgrad.backends.native.target import supported_targets
@@ -42,6 +43,14 @@ def aarch64(space: Workspace) -> None:
 def wasm(space: Workspace) -> None:
     require("node", "npm", "flock")
     space.check([HERE / "wasm-python"], "machine=wasm32 bits=32", PORTABLE)
+
+
+def wine(space: Workspace) -> None:
+    require("micromamba", "flock")
+    python = [HERE / "wine-python"]
+    space.install(python, "amd64", "numpy", "llvmlite", "rich", "threadpoolctl", "xxhash")
+    space.check(python, "system=Windows wine=?* machine=AMD64 bits=64", ALL_BACKENDS)
+    round_trip.check(space, python)
 
 
 def x86_claims(level: str) -> str:
@@ -94,6 +103,7 @@ PLATFORMS: dict[str, Callable[[Workspace], None]] = {
     "ppc64le": partial(emulated, "ppc64le", "machine=ppc64le bits=64 endian=little"),
     "i386": partial(emulated, "i386", "machine=i686 bits=32 float64_roundings=2"),
     "armhf": partial(emulated, "armhf", "machine=armv[78]l bits=32"),
+    "wine": wine,
     "sse": partial(held_down, "sse", "X86_V2", "Nehalem"),
     "avx2": partial(held_down, "avx2", "X86_V3", "Haswell"),
     "wasm": wasm,
@@ -131,6 +141,8 @@ def attempt(name: str) -> Row:
         return " ".join(space.facts[key] for key in keys if key in space.facts) or "-"
 
     machine = facts("machine", "bits", "endian")
+    if "wine" in space.facts:
+        machine += f", {facts('system')} under Wine {facts('wine')}"
     versions = facts("python"), facts("numpy", "numpy_vector"), facts("llvmlite", "vector")
     seconds = f"{time.monotonic() - start:.0f}"
     return Row(name, result, seconds, machine, *versions, facts("proof"), "; ".join(notes))

@@ -17,7 +17,8 @@ COMMAND_SECONDS = 1200
 PROOFS = ("sqrt", "exp", "maximum")
 # All that a guest can import, apart from numpy and the wheels installed for it.
 _COPIED = ("exactgrad", "exactgrad_cli", "exactgrad_golden", "mpmath", "click")
-_NOT_INHERITED = ("EXACTGRAD_", "NPY_", "QEMU_", "PYTHONPATH", "PYTHONHOME")
+_MANYLINUX = ("manylinux2014", "manylinux_2_27", "manylinux_2_28")
+_NOT_INHERITED = ("EXACTGRAD_", "NPY_", "QEMU_", "PYTHON")
 
 Command = Sequence[str | Path]
 
@@ -38,10 +39,11 @@ class Workspace:
         self.folder, self.log = folder, folder / "log.txt"
         self.facts: dict[str, str] = {}
         self.passed: list[str] = []
-        self._wheels, self._source = folder / "wheels", folder / "source"
+        self._wheels, self.source = folder / "wheels", folder / "source"
+        self.path = os.pathsep.join(map(str, (self._wheels, self.source)))
         for name in _COPIED:
             package, caches = import_module(name).__path__[0], shutil.ignore_patterns("__pycache__")
-            shutil.copytree(package, self._source / name, ignore=caches)
+            shutil.copytree(package, self.source / name, ignore=caches)
         self.log.touch()
 
     def run(self, command: Command, **variables: str) -> str:
@@ -51,17 +53,14 @@ class Workspace:
         with self.log.open("ab", buffering=0) as log:
             log.write(f"$ {shlex.join(map(str, command))}\n".encode())
             start = log.tell()
+            process = subprocess.Popen(
+                command, cwd=ROOT, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
             try:
-                status = subprocess.call(
-                    command,
-                    cwd=ROOT,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    timeout=COMMAND_SECONDS,
-                )
+                status = process.wait(COMMAND_SECONDS)
             except subprocess.TimeoutExpired:
+                process.terminate()  # not killed, so that Wine's launcher can end its server
+                process.wait()
                 raise Failure(f"no answer in {COMMAND_SECONDS} s") from None
         if status:
             raise Failure(f"exit status {status}")
@@ -77,7 +76,7 @@ class Workspace:
     def install(self, python: Command, machine: str, *requirements: str) -> None:
         """PyPI's wheels for that Python. The host's pip fetches them, as a guest has none."""
         version = self.run([*python, "-c", "import sys; print(*sys.version_info[:2], sep='.')"])
-        tags = ("manylinux2014", "manylinux_2_27", "manylinux_2_28")
+        tags = ["win"] if machine == "amd64" else _MANYLINUX
         options = [
             *("--quiet", "--disable-pip-version-check", "--no-compile", "--no-warn-conflicts"),
             *("--only-binary=:all:", "--upgrade", f"--target={self._wheels}"),
@@ -101,8 +100,7 @@ class Workspace:
         (out / "report.json").unlink(missing_ok=True)
         options = ["--goldens", goldens, "--backends", *backends.split()]
         options += ["--claims", *claims.split(), "--prove", *proofs]
-        path = os.pathsep.join(map(str, (self._wheels, self._source)))
-        self.run([*python, HERE / "guest.py", out, *options], PYTHONPATH=path, **variables)
+        self.run([*python, HERE / "guest.py", out, *options], PYTHONPATH=self.path, **variables)
         report = json.loads((out / "report.json").read_text())
         self.facts = self.facts or report["facts"]
         counts = ", ".join(f"{count} on {backend}" for backend, count in report["same"].items())
