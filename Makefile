@@ -118,4 +118,6 @@ $(MODELS_ENV)/peers: $(MODELS_ENV)/installed
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile torch==2.13.0 'transformers>=5,<6' pytest pytest-xdist hypothesis gmpy2 ml_dtypes expecttest
 	@# Without torchvision, whose builds do not all import beside this torch.
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps 'timm>=1,<2'
+	@# Bytecode for what the tests' many processes import, even where Python is told to keep none.
+	PYTHONDONTWRITEBYTECODE= $(@D)/bin/python -c 'import torch._dynamo, transformers.modeling_utils'
 	@touch $@
