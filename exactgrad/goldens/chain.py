@@ -4,7 +4,7 @@ import hashlib
 import struct
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
@@ -25,6 +25,7 @@ from exactgrad.tape import Node
 CHAIN_START = "0" * 64
 
 _ELEMENTS_WORTH_THREADS = 1 << 20
+_ELEMENTS_WORTH_A_THREAD = 1 << 17
 
 
 def digest_of(array: Array) -> str:
@@ -49,6 +50,31 @@ def digests_of(arrays: Sequence[Array]) -> list[str]:
         return [digest_of(array) for array in arrays]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(digest_of, arrays))
+
+
+class _HashedAhead:
+    """Digests that a thread works out while the run goes on. SHA-256 lets go of the GIL."""
+
+    def __init__(self) -> None:
+        self._batches: dict[str, tuple[Sequence[Array], Future[list[str]]]] = {}
+
+    def begin(self, batch: str, arrays: Sequence[Array]) -> None:
+        if earlier := self._batches.pop(batch, None):
+            earlier[1].result()  # or unfinished ones could pile up
+        if sum(array.size for array in arrays) >= _ELEMENTS_WORTH_A_THREAD:
+            pool = ThreadPoolExecutor(1)  # a lasting one would be dead in a forked process
+            self._batches[batch] = arrays, pool.submit(list, map(digest_of, arrays))
+            pool.shutdown(wait=False)
+
+    def take(self, arrays: Sequence[Array]) -> list[str]:
+        """Of these very arrays; those that no thread has had are hashed now."""
+        batches, self._batches = self._batches.values(), {}
+        ahead = {id(array) for held, _ in batches for array in held}
+        rest = [array for array in arrays if id(array) not in ahead]
+        known = dict(zip(map(id, rest), digests_of(rest), strict=True))
+        for held, digests in batches:
+            known.update(zip(map(id, held), digests.result(), strict=True))
+        return [known[id(array)] for array in arrays]
 
 
 def digest_of_group(digests: Iterable[str]) -> str:
@@ -172,6 +198,7 @@ class ChainObserver(Observer):
         self._first_events: list[tuple[Event, str]] = []
         self._thread = threading.get_ident()
         self._has_stopped = False
+        self._ahead = _HashedAhead()
 
     @property
     def first_nodes(self) -> list[NodePin]:
@@ -180,6 +207,11 @@ class ChainObserver(Observer):
     @property
     def wants_events(self) -> bool:
         return self._wants_digests or (self.keeps_events and self._recent.kept.room >= 0)
+
+    @property
+    def follows_operations(self) -> bool:
+        """If not, it wants no event of this step, and no call of `dispatched` or `settle`."""
+        return self.keeps_events or not self.steps
 
     @property
     def _wants_digests(self) -> bool:
@@ -197,12 +229,17 @@ class ChainObserver(Observer):
     def backward(self, node: Node, gradients: Sequence[Array]) -> None:
         self.note(Event("backward", node.label, node.op, gradients))
 
+    def hash_ahead(self, batch: str, tensors: Sequence[Named]) -> None:
+        """Of the step to be reported next, and never to change. They replace that batch's last."""
+        self._ahead.begin(batch, [tensor.array for tensor in tensors])
+
     def on_step(self, computed: Computed) -> None:
         if not self._has_stopped:
             if not computed.is_late:
                 self.settle()
             self.steps += 1
-            entry, chained = _entry(self.steps, computed, self._chain)
+            digests = self._ahead.take([tensor.array for tensor in computed.tensors])
+            entry, chained = _entry(self.steps, computed, digests, self._chain)
             kept = self._settled
             step_record = StepRecord(entry, computed.tensors, kept.events, kept.room >= 0, chained)
             self._chain, self._settled = entry.digest, kept if computed.has_more else _Kept()
@@ -259,8 +296,9 @@ class ChainObserver(Observer):
             self._recent.kept.add(event)
 
 
-def _entry(step: int, computed: Computed, chain: str) -> tuple[Entry, list[str]]:
-    digests = digests_of([tensor.array for tensor in computed.tensors])
+def _entry(
+    step: int, computed: Computed, digests: list[str], chain: str
+) -> tuple[Entry, list[str]]:
     pins = [_pin(*pair) for pair in zip(computed.tensors, digests, strict=True)]
     groups = {k: digest_of_group(pin.digest for pin in pins if pin.kind == k) for k in KINDS}
     chained = [chain, *groups.values()]

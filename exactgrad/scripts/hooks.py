@@ -81,8 +81,10 @@ def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
 
 def caller(*skipped: str) -> str:
     """The name of the innermost module on the stack, but for this package and those `skipped`."""
-    names = (str(frame.f_globals.get("__name__")) for frame in frames())
-    return next((name for name in names if not is_within(name, PACKAGE, *skipped)), "")
+    for frame in frames():
+        if not is_within(name := str(frame.f_globals.get("__name__")), PACKAGE, *skipped):
+            return name
+    return ""
 
 
 @cache

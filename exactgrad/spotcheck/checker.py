@@ -81,6 +81,10 @@ class _Locator(ChainObserver):
     def wants_events(self) -> bool:
         return bool(self._latest)
 
+    @property
+    def follows_operations(self) -> bool:
+        return True
+
     def starting(self) -> None:
         self._ended()
 

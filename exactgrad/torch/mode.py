@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import torch
 from torch._C._dynamo import eval_frame
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
-from torch.utils._pytree import tree_map_only
 
 from exactgrad.backends.selection import current_numerics
 from exactgrad.errors import BackendError, ExactGradError, NotCoveredError
@@ -32,14 +31,15 @@ from exactgrad.torch.schemas import (
     Kwargs,
     by_name,
     functional_form,
+    map_tensors,
     tensors_in,
     written,
     written_names,
 )
 from exactgrad.torch.streams import use_stream
 
-# Gets the operator, its arguments, and the tensors that it returned or wrote to.
-Observer: TypeAlias = Callable[[Operator, Args, Kwargs, list[torch.Tensor]], None]
+# Gets the operator, its arguments, and what it returned; see `outputs`.
+Observer: TypeAlias = Callable[[Operator, Args, Kwargs, Any], None]
 
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("torch observers", default=())
 _is_inner: ContextVar[bool] = ContextVar("inside a replacement", default=False)
@@ -176,9 +176,8 @@ def _learn(operator: Operator) -> Traits:
 
 def _report(operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> None:
     if (observers := _observers.get()) and not _is_inner.get():
-        results = outputs(operator, args, kwargs, result)
         for observer in observers:
-            observer(operator, args, kwargs, results)
+            observer(operator, args, kwargs, result)
 
 
 # `torch.compile` leaves code alone only under a mode, so it would compile our kernels.
@@ -270,9 +269,11 @@ def _raise_pytorchs_error(operator: Operator, args: Args, kwargs: Kwargs) -> Non
 
 def _with_copies(operator: Operator, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
     """The arguments, with copies of those that the call would change."""
+    if not written_names(operator):
+        return args, kwargs
     named = by_name(operator, args, kwargs)
     for name in written_names(operator):
-        named[name] = tree_map_only(torch.Tensor, torch.clone, named[name])
+        named[name] = map_tensors(torch.clone, named[name])
     return list(named.values())[: len(args)], {name: named[name] for name in kwargs}
 
 

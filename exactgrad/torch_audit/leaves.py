@@ -9,6 +9,8 @@ import torch
 from exactgrad.goldens.sweeps import unique_names
 from exactgrad.torch.places import Names
 
+_ACCUMULATING = torch._C._functions.AccumulateGrad
+
 
 def leaves_under(roots: Sequence[Any]) -> Iterator[Any]:
     """Depth first, and an operation's first operand first."""
@@ -19,9 +21,10 @@ def leaves_under(roots: Sequence[Any]) -> Iterator[Any]:
         node = waiting.pop()
         if node is not None and node not in seen:
             seen.add(node)
-            if isinstance(node, torch._C._functions.AccumulateGrad):
+            if not (operands := node.next_functions) and isinstance(node, _ACCUMULATING):
                 yield node.variable
-            waiting += [operand for operand, _ in reversed(node.next_functions)]
+            for operand, _ in operands[::-1]:
+                waiting.append(operand)
 
 
 def _node_of(root: Any) -> Any:

@@ -31,6 +31,7 @@ from exactgrad.scripts.values import RETURNED
 from exactgrad.scripts.watch import Watch, Watcher
 from exactgrad.torch.arrays import host_view
 from exactgrad.torch.mode import ExactMode, exact, observing
+from exactgrad.torch.mode import outputs as outputs_of
 from exactgrad.torch.places import OPTIMIZER, Places
 from exactgrad.torch.schemas import Args, Kwargs, name_of
 from exactgrad.torch.streams import STREAMS
@@ -199,11 +200,20 @@ class _Steps(Places):
         if not any(optimizer is other for other in self._optimizers):
             self._optimizers.append(optimizer)
         self._state = self._state_now()
+        self._hash_ahead(STATE, self._state)
         if self._watch.follows:
             self._watch.ending.updated()
             self._updated_modules = self.names.owners_of(self._weights(self._optimizers).values())
 
-    def operation(self, operator: Any, args: Args, kwargs: Kwargs, results: list[Any]) -> None:
+    def operation(self, operator: Any, args: Args, kwargs: Kwargs, result: Any) -> None:
+        is_followed = False
+        for observer in self._observers:
+            observer.backends.add(current_backend().name)
+            is_followed |= observer.follows_operations
+        if is_followed:
+            self._follow(operator, args, outputs_of(operator, args, kwargs, result))
+
+    def _follow(self, operator: Any, args: Args, results: list[Any]) -> None:
         for observer in self._observers:
             observer.dispatched(name_of(operator))
         _, phase, module = self.here()
@@ -212,7 +222,6 @@ class _Steps(Places):
             owners = self._owners.of(args, results)
             groups = [(owner, [x]) for owner, x in zip(owners, results, strict=True)]
         for observer in self._observers:
-            observer.backends.add(current_backend().name)
             for name, group in groups if observer.wants_events else ():
                 if arrays := [_copy_of(x) for x in group if _is_float(x)]:
                     observer.note(Event(phase, Label(name), name_of(operator), arrays))
@@ -263,6 +272,7 @@ class _Steps(Places):
             *(_pinned_copy(GRADIENTS, name, gradients[id(x)]) for name, x in leaves.items()),
             *self._buffers(),
         ]
+        self._hash_ahead(GRADIENTS, self._pinned)
         self._calls.has_swept = True
         self._leaves = [leaf for leaf in leaves.values() if isinstance(leaf, torch.Tensor)]
         if self._watch.rank_pid and any(map(_is_shared_weight, self._leaves)):
@@ -273,6 +283,11 @@ class _Steps(Places):
         self._owners = _Owners(self._weights([]))
         for observer in self._observers:
             observer.settle()
+
+    def _hash_ahead(self, batch: str, tensors: list[Named]) -> None:
+        """A rank's tensors are hashed in the first process."""
+        for observer in () if self._watch.coverage.is_child else self._observers:
+            observer.hash_ahead(batch, tensors)
 
     def _weights(self, optimizers: Sequence[Any]) -> dict[str, Any]:
         updated = (p for it in optimizers for group in it.param_groups for p in group["params"])

@@ -10,7 +10,7 @@ from torch.nn import functional as fn
 
 from exactgrad.torch import exact
 from exactgrad.torch.kernels.table import COMPLEX_KERNELS
-from exactgrad.torch.mode import observing
+from exactgrad.torch.mode import observing, outputs
 from support.bridge_pins import digests, signals
 from support.bridge_pins.signals import on_pairs
 from support.torch_cases import case, check_against_pytorch, check_backends_agree, normal, uniform
@@ -171,6 +171,6 @@ def test_every_complex_kernel_has_a_pin(monkeypatch):
 
 def test_observers_get_a_complex_result_as_real_pairs():
     seen = []
-    with exact(), observing(lambda operator, args, kwargs, results: seen.extend(results)):
+    with exact(), observing(lambda *call: seen.extend(outputs(*call))):
         spectrum = fft.rfft(z)
     assert [x.tolist() for x in seen] == [torch.view_as_real(spectrum).tolist()]

@@ -6,7 +6,8 @@ import pytest
 
 from exactgrad.backends import threads
 from exactgrad.backends.selection import use_backend
-from exactgrad.goldens.chain import digest_of, digests_of
+from exactgrad.goldens.chain import ChainObserver, digest_of, digests_of
+from exactgrad.goldens.runs import Computed, Named
 from support.goldens import RUN, tiny_document
 
 
@@ -44,6 +45,21 @@ def test_layout_and_threads_do_not_count(monkeypatch):
     x = floats(range(1 << 20)).reshape(1024, -1)
     views = [x.T, x[::-3, 1::2], np.broadcast_to(x[0, 1], (2, 2)), x[0, 0, ...]]
     assert digests_of(views) == [by_the_book(view).hex() for view in views]
+
+
+def test_hashing_ahead_changes_no_digest():
+    a, b, c, small = (
+        Named("state", str(n), floats(range(n, n + size)))
+        for n, size in enumerate([1 << 17] * 3 + [5])
+    )
+    entries = []
+    observer = ChainObserver(lambda record: not entries.append(record.entry))
+    observer.hash_ahead("first", [c])
+    observer.hash_ahead("first", [b, a])
+    observer.hash_ahead("second", [small])
+    observer.on_step(Computed([a, small, b, c._replace(name=a.name)]))
+    expected = [by_the_book(x.array).hex() for x in (a, small, b, c)]
+    assert [pin.digest for pin in entries[0].pins] == expected
 
 
 def test_the_chain_and_the_checkpoint_follow_their_definition():

@@ -180,9 +180,9 @@ def _is_random(operator):
 
 
 def _keeping(draws):
-    def keep(operator, args, kwargs, results):
+    def keep(operator, args, kwargs, result):
         if _is_random(operator):
-            draws.append([x.detach().clone() for x in results])
+            draws.append([x.detach().clone() for x in outputs(operator, args, kwargs, result)])
 
     return keep
 
