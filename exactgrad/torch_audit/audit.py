@@ -20,12 +20,13 @@ from exactgrad.scripts.hooks import user_line
 from exactgrad.scripts.script import Script, ScriptError
 from exactgrad.scripts.threads import Stop
 from exactgrad.scripts.watch import Watch, Watcher
+from exactgrad.torch.arrays import host_view
 from exactgrad.torch.coverage import UNKNOWN, Kind, classify, made_unknown_floats
 from exactgrad.torch.dtypes import COMPUTED_IN, is_float, why_not_covered
 from exactgrad.torch.kernels.table import Operator
 from exactgrad.torch.mode import LIFT, compute, outputs, run_composite
 from exactgrad.torch.places import Place, Places
-from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of, tensors_in
+from exactgrad.torch.schemas import Args, Kwargs, by_name, name_of, tensors_in, written_names
 from exactgrad.torch_audit.causes import CauseSearch, aliased, host_array, sample_of
 from exactgrad.torch_audit.deviation import Deviation
 from exactgrad.torch_audit.findings import Findings, FirstDifference, Row, Site, Skipped
@@ -166,9 +167,13 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
     def _run_both(self, place: Place, operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         """Ours goes first, because PyTorch's may overwrite the operands."""
         search, is_new = self._search(operator, args, kwargs)
+        is_flushing = _is_flushing()
+        our_side = _without_flushing if is_flushing else nullcontext
         try:
-            with _without_flushing(), observe_calls(search.profile) if is_new else nullcontext():
-                sample = sample_of(operator, args, kwargs) if search.is_open else None
+            with our_side(), observe_calls(search.profile) if is_new else nullcontext():
+                # A sample is dear, so it waits for a difference unless the call destroys it.
+                is_due = bool(written_names(operator)) and search.is_promising
+                sample = sample_of(operator, args, kwargs) if is_due else None
                 ours = compute(operator, *aliased((args, kwargs)))
         except Exception as error:  # if the call itself is wrong, PyTorch says so next
             ours, refusal = None, _reason_of(error)
@@ -179,8 +184,12 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
         elif [(x.shape, x.dtype) for x in theirs] != [(x.shape, x.dtype) for x in ours]:
             self._skip(Kind.NOT_COVERED, operator, "our results have other shapes or types")
         else:
-            with _without_flushing() as is_flushing:
-                if self._note(place, search, theirs, ours, is_flushing) and sample:
+            with our_side():
+                differs = self._note(place, search, theirs, ours, is_flushing)
+                search.agreeing = 0 if differs else search.agreeing + 1
+                if differs and search.is_open and not written_names(operator):
+                    sample = sample_of(operator, args, kwargs)
+                if differs and sample:
                     search.examine(sample, theirs, ours)
             if _shown_name(operator) in MODE_SENSITIVE:
                 self._skip(Kind.NOT_COVERED, operator, "only its watched form is compared")
@@ -197,7 +206,7 @@ class _AuditMode(TorchDispatchMode):  # type: ignore[misc]
         found, name, deviation = self._findings, _shown_name(search.operator), Deviation()
         first = found.first
         for output, pair in enumerate(zip(theirs, ours, strict=True)):
-            a, b = map(host_array, pair)
+            a, b = host_array(pair[0]), host_view(pair[1])
             position = deviation.add(a, b, is_flushing)
             if position is not None and first is None:
                 element = tuple(map(int, np.unravel_index(position, a.shape)))
@@ -264,14 +273,15 @@ def _reason_of(error: Exception) -> str:
     return message.partition(" cannot be exact: ")[2] or f"our kernel failed: {message}"
 
 
+def _is_flushing() -> bool:
+    return bool(fpstate.fault()) and not (_TINY * 1).view(torch.int32)
+
+
 @contextmanager
-def _without_flushing() -> Iterator[bool]:
-    """Undoes `torch.set_flush_denormal(True)` for our side; tells whether there was need to."""
-    is_flushing = bool(fpstate.fault()) and not (_TINY * 1).view(torch.int32)
+def _without_flushing() -> Iterator[None]:
+    """Undoes `torch.set_flush_denormal(True)` for our side."""
     try:
-        if is_flushing:
-            torch.set_flush_denormal(False)
-        yield is_flushing
+        torch.set_flush_denormal(False)
+        yield
     finally:
-        if is_flushing:
-            torch.set_flush_denormal(True)
+        torch.set_flush_denormal(True)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils._pytree import tree_map_only
 from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from exactgrad.backends.arrays import Array, Bits, canonical_bits
@@ -22,7 +21,7 @@ from exactgrad.backends.selection import current_backend, current_numerics, impo
 from exactgrad.torch.arrays import host_view
 from exactgrad.torch.kernels.table import Operator, aten
 from exactgrad.torch.mode import compute, outputs
-from exactgrad.torch.schemas import Args, Kwargs, name_of, tensors_in
+from exactgrad.torch.schemas import Args, Kwargs, map_tensors, name_of, tensors_in
 from exactgrad.torch_audit.deviation import (
     FLUSHED,
     INTEGERS,
@@ -36,6 +35,7 @@ _REPRODUCED, _OBSERVED, _GUESS = "reproduced", "observed", "guess"
 _ENOUGH = 16  # differing elements; one sum that is 1 ULP off would match some order by luck
 _WORTH_A_GUESS = 4
 _MAX_TRIALS = 32
+_PATIENCE = 8
 _MAX_TERMS = 1 << 19
 _OBSERVABLE = {
     ZERO_SIGN: "only the signs of zeros",
@@ -59,11 +59,16 @@ class CauseSearch:
     def __init__(self, operator: Operator, trials: int = _MAX_TRIALS) -> None:
         self.operator, self.profile = operator, Profile()
         self._trials_left, self._explained = trials, 0
+        self.agreeing = 0  # calls since the last that differed
         self._candidates: list[tuple[str, Callable[[Sample], list[torch.Tensor]]]] | None = None
 
     @property
     def is_open(self) -> bool:
         return self._trials_left > 0 and self._explained < _ENOUGH and self._candidates != []
+
+    @property
+    def is_promising(self) -> bool:
+        return self.is_open and self.agreeing < _PATIENCE
 
     def examine(self, sample: Sample, theirs: Sequence[Any], ours: Sequence[Any]) -> None:
         self._trials_left -= 1
@@ -115,8 +120,7 @@ class CauseSearch:
 
     def _in_float64(self, sample: Sample) -> list[torch.Tensor]:
         wider = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-        args, kwargs = tree_map_only(
-            torch.Tensor,
+        args, kwargs = map_tensors(
             lambda x: x.to(wider.get(x.dtype, x.dtype), copy=True),
             (sample.args, sample.kwargs),
         )
@@ -311,7 +315,7 @@ def sample_of(operator: Operator, args: Args, kwargs: Kwargs) -> Sample | None:
 
 
 def _mapped(function: Callable[[Any], Any], args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    args, kwargs = tree_map_only(torch.Tensor, function, (list(args), dict(kwargs)))
+    args, kwargs = map_tensors(function, (list(args), dict(kwargs)))
     return args, kwargs
 
 
@@ -333,7 +337,7 @@ def _head(x: torch.Tensor, count: int = _ELEMENTS) -> torch.Tensor:
 
 def aliased(values: Any) -> Any:
     """The same memory under new storages: PyTorch never again resizes one that numpy has seen."""
-    return tree_map_only(torch.Tensor, _alias, values)
+    return map_tensors(_alias, values)
 
 
 def host_array(tensor: torch.Tensor) -> NDArray[Any]:

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
+from exactgrad.diff.encodings import encoding_of
 from exactgrad.diff.statistics import UlpTally
 from exactgrad.torch_audit.deviation import Deviation
 
@@ -30,6 +31,26 @@ def test_merged_parts_agree_with_the_exact_tally_and_stay_small(spread):
     assert merged.largest_ulp == exact.largest_ulp
     assert exact.median_ulp - exact.median_ulp // 32 <= merged.median_ulp <= exact.median_ulp
     assert len(pickle.dumps(merged)) < 8192
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("is_finite", [True, False])
+def test_any_signs_and_distances_agree_with_the_exact_tally(dtype, is_finite):
+    rng = np.random.default_rng(0)
+    ours = rng.normal(size=40_000).astype(dtype)
+    theirs = ours + (rng.normal(size=len(ours)) * 10.0 ** rng.integers(-7, 1, len(ours))).astype(
+        dtype
+    )
+    theirs[:3], ours[:3] = (0, 0, 1), (-0.0, np.finfo(dtype).smallest_subnormal, 1)
+    theirs[-1] = ours[-1] = 1 if is_finite else math.inf
+    tally, found = UlpTally(*[encoding_of(ours.dtype)] * 2), Deviation()
+    tally.add(theirs, ours)
+    found.add(theirs, ours, False)
+    exact, x, y = tally.statistics(), theirs[:-1].astype(float), ours[:-1].astype(float)
+    assert (found.differing, found.largest_ulp) == (exact.differing, exact.largest_ulp)
+    assert exact.median_ulp - exact.median_ulp // 32 <= found.median_ulp <= exact.median_ulp
+    assert +found.kinds == {"zero_sign": 1, "flushed": 1}
+    assert found.scaled_error == abs(x - y).max() / max(abs(x).max(), abs(y).max())
 
 
 def test_a_sign_that_flips_near_zero_is_a_small_scaled_error():
