@@ -43,10 +43,10 @@ def bench(
 ) -> None:
     """Time exactgrad and its peers in turns, and print the ratios.
 
-    A BENCHMARK is matmul, functions, step, smollm, bridge, small, memory, trace, long-trace,
-    softfloat, startup or cluster; with none, all of those that can run. billion, which needs 10 GB,
-    runs only by name. smollm, bridge and memory download SmolLM2-135M, and take some minutes. A
-    missed goal is marked, and does not change the exit status.
+    A BENCHMARK is matmul, functions, step, smollm, bridge, small, memory, record, audit, trace,
+    long-trace, softfloat, startup or cluster; with none, all of those that can run. billion, which
+    needs 10 GB, runs only by name. smollm, bridge and memory download SmolLM2-135M, and take some
+    minutes. A missed goal is marked, and does not change the exit status.
     """
     from exactgrad import use_backend
     from exactgrad.bench.suites import chosen_suites, describe_machine, run_suite

@@ -13,8 +13,8 @@ from exactgrad.bench.cluster import data_parallel
 from exactgrad.bench.latency import scalars, startup
 from exactgrad.bench.products import device_products, products
 from exactgrad.bench.pytorch import bridge, functions, memory, small_models, smollm, training_step
+from exactgrad.bench.scripts import auditing, long_trace, recording, tracing
 from exactgrad.bench.timing import Result
-from exactgrad.bench.tracing import long_trace, tracing
 from exactgrad.errors import ArgumentError
 
 _THREADED: dict[str, Callable[[int, int], Iterator[Result]]] = {
@@ -28,6 +28,8 @@ _THREADED: dict[str, Callable[[int, int], Iterator[Result]]] = {
 }
 _UNTHREADED: dict[str, Callable[[int], Iterator[Result]]] = {
     "memory": memory,
+    "record": recording,
+    "audit": auditing,
     "trace": tracing,
     "long-trace": long_trace,
     "softfloat": scalars,

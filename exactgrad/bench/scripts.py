@@ -1,50 +1,36 @@
-"""What `trace` costs: time on a model of nanoGPT's size, and memory and file over a long run."""
+"""What `trace`, `record --torch` and `audit` cost a PyTorch script, beside its plain run."""
 
 import runpy
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from exactgrad.backends.orders import DEFAULT_ORDER
+from exactgrad.backends.threads import using_threads
 from exactgrad.bench.pytorch import PEER, peer_module, torch_on
 from exactgrad.bench.timing import Result, processor_seconds
 from exactgrad.errors import MissingDependencyError
+from exactgrad.record import record_script
 from exactgrad.scripts.script import ScriptError, as_main
 
-_STEPS, _SLOW_ROUNDS, _TIME_GOAL = 100, 3, 1.2
+_MODELS = {"nanoGPT": "nano_gpt", "an LSTM": "lstm"}
+_WARM_UP, _STEPS, _SLOW_ROUNDS = 3, 100, 3
 _LONG, _MEMORY_GOAL, _FILE_GOAL = 10_000, 1.02, 1.05
 
-# The sizes that nanoGPT trains on a CPU.
-_GPT = """
+_TRAINING = """
 import sys, torch
-from torch import nn
-from torch.nn import functional as F
-
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.norm, self.qkv = nn.LayerNorm(128, bias=False), nn.Linear(128, 384, False)
-        self.out, up, down = (nn.Linear(*n, False) for n in ((128, 128), (128, 512), (512, 128)))
-        self.mlp = nn.Sequential(nn.LayerNorm(128, bias=False), up, nn.GELU(), down)
-
-    def forward(self, x):
-        parts = self.qkv(self.norm(x)).split(128, 2)
-        q, k, v = (part.view(12, 64, 4, 32).transpose(1, 2) for part in parts)
-        y = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + self.out(y.transpose(1, 2).reshape(x.shape))
-        return x + self.mlp(x)
+from exactgrad.bench import small_models
 
 torch.manual_seed(0)
-blocks, norm = (Block() for _ in range(4)), nn.LayerNorm(128, bias=False)
-model = nn.Sequential(nn.Embedding(65, 128), *blocks, norm, nn.Linear(128, 65, False))
+model, loss = getattr(small_models, sys.argv[1])()
 optimizer = torch.optim.AdamW(model.parameters())
-for step in range(int(sys.argv[1])):
-    ids = torch.randint(65, (12, 65))
+for step in range(int(sys.argv[2])):
     optimizer.zero_grad()
-    F.cross_entropy(model(ids[:, :-1]).flatten(0, 1), ids[:, 1:].flatten()).backward()
-    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    loss().backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
 """
 _MLP = """
@@ -66,15 +52,33 @@ for step in range(1, steps + 1):
 
 
 def tracing(rounds: int) -> Iterator[Result]:
-    """By processor time, and so on one thread: idle ones would count as they spin."""
-    with torch_on(1), TemporaryDirectory() as folder:
-        script, times = Path(folder, "gpt.py"), []
-        script.write_text(_GPT, encoding="utf-8")
-        sides = partial(_traced, script), partial(_plain, script)
-        for steps in (2, *[_STEPS] * min(rounds, _SLOW_ROUNDS)):
-            times.append([processor_seconds(partial(side, str(steps))) for side in sides])
+    yield _beside_plain("trace", _traced, "nanoGPT", 1.2, rounds)
+
+
+def recording(rounds: int) -> Iterator[Result]:
+    yield _beside_plain("record --torch", _recorded, "nanoGPT", 1.2, rounds)
+    yield _beside_plain("record --torch", _recorded, "an LSTM", 3.5, rounds)
+
+
+def auditing(rounds: int) -> Iterator[Result]:
+    yield _beside_plain("audit", _audited, "nanoGPT", 4, rounds)
+
+
+def _beside_plain(
+    command: str, run: Callable[..., object], model: str, goal: float, rounds: int
+) -> Result:
+    """Whole runs, after a short one that compiles the kernels.
+
+    By processor time, and so on one thread: idle ones would count as they spin.
+    """
+    with torch_on(1), using_threads(1), TemporaryDirectory() as folder:
+        script, times = Path(folder, "train.py"), []
+        script.write_text(_TRAINING, encoding="utf-8")
+        for steps in (_WARM_UP, *[_STEPS] * min(rounds, _SLOW_ROUNDS)):
+            args = script, _MODELS[model], str(steps)
+            times.append([processor_seconds(partial(side, *args)) for side in (run, _plain)])
     ours, theirs = map(median, zip(*times[1:], strict=True))
-    yield Result(f"trace, {_STEPS} steps of nanoGPT", 1, ours, PEER, theirs, _TIME_GOAL)
+    return Result(f"{command}, {_STEPS} steps of {model}", 1, ours, PEER, theirs, goal)
 
 
 def long_trace(rounds: int) -> Iterator[Result]:
@@ -104,3 +108,15 @@ def _traced(script: Path, *args: str) -> int:
     if traced.problem:
         raise ScriptError(traced.problem)
     return traced.operations
+
+
+def _recorded(script: Path, *args: str) -> None:
+    golden = str(script.with_suffix(".json"))
+    record_script(str(script), args, golden, data=(), is_torch=True, order=DEFAULT_ORDER)
+
+
+def _audited(script: Path, *args: str) -> None:
+    from exactgrad.torch_audit.audit import audit_script
+
+    if failure := audit_script(script, args).failure:
+        raise ScriptError(failure)
