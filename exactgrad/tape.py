@@ -264,7 +264,10 @@ def sweep(root: Node, value: Array, seed: Array, backend: Backend, retain_graph:
     gradients = {root: Gradient(backend, root.shape)}
     for observer in observers():
         observer.starting()
-    gradients[root].add_array(seed)
+    if backend.lacks_minus_zero(seed):
+        gradients[root].add_gradient(seed)
+    else:
+        gradients[root].add_array(seed)
     for observer in observers():
         observer.seeded(root, gradients[root].array)
     kept: list[tuple[Node, Gradient]] = []

@@ -198,3 +198,11 @@ def test_an_observer_sees_each_node_both_ways():
         ("mul", [-5, -2]),
         (-10, [-5, -2]),
     ]
+
+
+@pytest.mark.parametrize("last", [-0.0, 0.0, -1e-45])
+def test_a_large_starting_gradient_loses_its_minus_zero_too(fast_backend, last):
+    x, g = eg.zeros(1 << 15, requires_grad=True), np.full(1 << 15, -2, np.float32)
+    g[-1] = last
+    x.reshape(-1).backward(eg.tensor(g))
+    assert x.grad.bits()[-2:].tolist() == [0xC0000000, 0x80000001 if last else 0]

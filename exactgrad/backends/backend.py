@@ -224,6 +224,10 @@ class Backend:
     def zeros(self, shape: Shape) -> Array:
         return self.broadcast_to(self.zero, shape)
 
+    def lacks_minus_zero(self, x: Array) -> bool:
+        """If so, +0 + x need not be computed. False may only mean that nobody has looked."""
+        return type(self) is Backend and not _observers.get() and self.kernels.lacks_minus_zero(x)
+
     def constant(self, number: Number) -> Array:
         return self.kernels.constant(number)
 

@@ -164,6 +164,10 @@ class Kernels(ABC):
         """
         return None
 
+    def lacks_minus_zero(self, x: Array) -> bool:
+        """For a backend on which a look is much cheaper than a pass that writes."""
+        return False
+
     def any(self, flags: Array) -> bool:
         """Whether one of these ones and zeros is a one."""
         return bool(np.count_nonzero(to_host(flags)))

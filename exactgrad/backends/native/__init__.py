@@ -95,6 +95,10 @@ class NativeKernels(HostKernels):
         inputs = [*operands, *map(self.constant, traced.numbers)]
         return fuse_rows(traced, inputs, shape, spans, run, is_fused, partial(step_by_step, self))
 
+    def lacks_minus_zero(self, x: Array) -> bool:
+        is_worth_a_look = x.size >= _LARGE_COPY and x.dtype == np.float32
+        return is_worth_a_look and bool(x.view(np.int32).min() > np.iinfo(np.int32).min)
+
     def reshape(self, x: Array, shape: Shape) -> Array:
         is_worth_threads = x.size >= _LARGE_COPY and x.size == prod(shape)
         if is_worth_threads and view_strides((x.shape, x.strides), shape) is None:
