@@ -97,6 +97,7 @@ class Spawns:
         self._divert(lambda step: link.step((step.tensors, observer.export(step))), observer)
         self._count, self._spawned = settings.ranks, {}
         set_num_threads(settings.threads)
+        torch.set_num_threads(1)  # a fork would wait for ever for its parent's OpenMP threads
         for descriptor, name in enumerate(settings.outputs, 1):
             if name != _OWN:
                 os.dup2(2 if name == _ERRORS else os.open(os.devnull, os.O_WRONLY), descriptor)

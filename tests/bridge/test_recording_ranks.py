@@ -28,6 +28,7 @@ PRELUDE = """
         dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=count)
 
     def _main(rank, function, count, folder):
+        assert torch.get_num_threads() == 1
         join(rank, count, folder)
         function(rank)
         dist.barrier()
