@@ -14,7 +14,7 @@ CUDA_SOURCES := $(CURDIR)/build/cuda-sources
 DEMO_GOLDEN := build/demo/training.json
 TOO_OLD := exactgrad needs Python 3.11 or later: try make PYTHON=python3.11
 
-.PHONY: help demo test lint check-cuda check-models check-torch check-operators check-cluster check-page check-package platforms gpu clean
+.PHONY: help demo test lint check-cuda check-models check-torch check-operators check-cluster check-page check-package platforms certificates gpu clean
 
 help:
 	@echo "make demo             verify the bundled goldens, pin a short training run, replay it on numpy"
@@ -28,6 +28,7 @@ help:
 	@echo "make check-page       step through the page of lessons in headless Chromium"
 	@echo "make check-package    install the wheel and the git URL, and verify outside the checkout"
 	@echo "make platforms        write the goldens on other CPUs and versions; PLATFORMS='s390x wasm' chooses"
+	@echo "make certificates     prove again whatever is stale in docs/certificates"
 	@echo "make gpu              all that needs a real GPU: goldens, tests, sweeps, cuBLAS as a peer, and its tensor cores"
 	@echo "make clean            remove what the targets above wrote"
 
@@ -75,6 +76,9 @@ check-package: $(TEST_ENV)/installed
 
 platforms: $(TEST_ENV)/installed
 	$(TEST_ENV)/bin/python .ci/platforms/run.py $(PLATFORMS)
+
+certificates: $(TEST_ENV)/installed
+	for file in docs/certificates/*.json; do $(TEST_ENV)/bin/exactgrad prove --refresh $$file || exit; done
 
 # The sweeps come last because they take longest; run it again, and they go on where they stopped.
 gpu: $(GPU_ENV)/installed $(MODELS_ENV)/peers

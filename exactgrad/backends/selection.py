@@ -14,13 +14,13 @@ from exactgrad.backends.orders import DEFAULT_ORDER, find_order
 from exactgrad.errors import ArgumentError, BackendError, ExactGradError
 from exactgrad.scopes import setting
 
-_KERNEL_CLASSES = {
+KERNEL_CLASSES = {
     "reference": "ReferenceKernels",
     "numpy": "NumpyKernels",
     "native": "NativeKernels",
     "cuda": "CudaKernels",
 }
-BACKEND_NAMES = tuple(_KERNEL_CLASSES)
+BACKEND_NAMES = tuple(KERNEL_CLASSES)
 
 _backend_name: ContextVar[Callable[[], str] | None] = ContextVar("backend", default=None)
 _order_name: ContextVar[str] = ContextVar("order", default=DEFAULT_ORDER)
@@ -47,7 +47,7 @@ def _known_name(name: str, source: str = "") -> str:
 def _kernels(name: str) -> Kernels:
     try:
         module = import_module(f"exactgrad.backends.{name}")
-        kernels: Kernels = getattr(module, _KERNEL_CLASSES[name])()
+        kernels: Kernels = getattr(module, KERNEL_CLASSES[name])()
     except ExactGradError:
         raise
     except Exception as error:  # a broken installation can raise anything

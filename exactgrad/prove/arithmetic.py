@@ -14,6 +14,7 @@ from exactgrad.backends.arrays import Bits, Indices, canonical_bits
 from exactgrad.backends.formula import Formula, Scalar, fma, select
 from exactgrad.backends.reference import power_of
 from exactgrad.backends.selection import current_backend
+from exactgrad.prove.keys import Key, elementwise_key
 from exactgrad.prove.proof import QUICK, Proof, Result, check_elementwise
 from exactgrad.recipes.case import EDGES, Samples
 from exactgrad.tensors import Tensor, array_of, wrap
@@ -45,6 +46,11 @@ class Arithmetic(Proof):
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    def key(self, backends: Sequence[str]) -> Key:
+        operation, definition, arity, _ = CASES[self.name]
+        judge = f"{definition.__module__}:{definition.__name__}"
+        return elementwise_key(operation, arity, backends, [judge])
 
     def check(self, piece: str, backends: Sequence[str]) -> Result:
         inputs = self._inputs(piece)
@@ -102,6 +108,10 @@ def _soft_relation(a: int, b: int) -> int:
     return _CODES[_GREATER if sf.lt(b, a) else _UNORDERED]
 
 
+def _soft_unfused(a: int, b: int, c: int) -> int:
+    return sf.add(sf.mul(a, b), c)
+
+
 CASES = {
     **{name: _Case(getattr(ops, name), getattr(sf, name)) for name in ("add", "sub", "mul", "div")},
     "pow": _Case(ops.pow, power_of, each=158),
@@ -109,12 +119,7 @@ CASES = {
     "minimum": _Case(ops.minimum, sf.minimum),
     "compare": _Case(partial(_mapped, _relation), _soft_relation),
     "fma": _Case(partial(_mapped, fma), sf.fma, 3, each=16),
-    "unfused": _Case(
-        partial(_mapped, lambda a, b, c: a * b + c),
-        lambda a, b, c: sf.add(sf.mul(a, b), c),
-        3,
-        each=16,
-    ),
+    "unfused": _Case(partial(_mapped, lambda a, b, c: a * b + c), _soft_unfused, 3, each=16),
 }
 
 

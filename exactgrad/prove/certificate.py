@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 from exactgrad.goldens.chain import digest_of_group
 from exactgrad.io.documents import DamageError, Fields, Format
 from exactgrad.io.files import PathLike, write_atomically
+from exactgrad.prove.keys import Key
 from exactgrad.prove.proof import Counterexample, Result
 
-CERTIFICATE = Format("certificate", version=1)
+CERTIFICATE = Format("certificate", version=2)
 PROVED, DISPROVED, INCOMPLETE = "proved", "disproved", "incomplete"
+# The solver proves the reference itself, which any other proof compares with.
+BY_SOLVER = ["reference"]
 
 
 class Claim(NamedTuple):
@@ -20,6 +23,7 @@ class Claim(NamedTuple):
     method: str
     pieces: Sequence[str]
     done: dict[str, Result]
+    key: Key  # empty in a certificate of version 1
 
     @property
     def is_complete(self) -> bool:
@@ -31,7 +35,7 @@ class Claim(NamedTuple):
 
 
 class WorkerPieces(NamedTuple):
-    """The pieces of each operation that workers of one kind checked."""
+    """The pieces of each operation that one kind of machine checked, in a cluster or earlier."""
 
     machine: Mapping[str, str]
     pieces: dict[str, list[str]]
@@ -43,15 +47,22 @@ class Certificate:
     machine: Mapping[str, str]
     claims: Mapping[str, Claim]
     counterexample: Counterexample | None = field(default=None)
-    workers: list[WorkerPieces] = field(
-        default_factory=list
-    )  # the other pieces are `machine`'s own
+    # The other pieces are `machine`'s own.
+    workers: list[WorkerPieces] = field(default_factory=list)
 
     def note_worker(self, machine: Mapping[str, str], name: str, piece: str) -> None:
         if all(worker.machine != machine for worker in self.workers):
             self.workers.append(WorkerPieces(machine, {}))
         worker = next(worker for worker in self.workers if worker.machine == machine)
         worker.pieces.setdefault(name, []).append(piece)
+
+    def machine_of(self, name: str, piece: str) -> Mapping[str, str]:
+        others = (it.machine for it in self.workers if piece in it.pieces.get(name, ()))
+        return next(others, self.machine)
+
+    @property
+    def is_by_solver(self) -> bool:
+        return list(self.backends) == BY_SOLVER
 
     @property
     def status(self) -> str:
@@ -65,8 +76,9 @@ class Certificate:
 
     def to_json(self, with_pieces: bool = True) -> dict[str, Any]:
         found = {"counterexample": self.counterexample._asdict()} if self.counterexample else {}
+        has_keys = any(claim.key for claim in self.claims.values())
         return {
-            **CERTIFICATE.heading(),
+            **(CERTIFICATE if has_keys else CERTIFICATE._replace(version=1)).heading(),
             "status": self.status,
             **found,
             "digest": self.digest,
@@ -74,7 +86,9 @@ class Certificate:
             "machine": dict(self.machine),
             **({"workers": list(map(_worker_json, self.workers))} if self.workers else {}),
             "operations": [
-                {"name": name, "method": claim.method, **asdict(claim.total)}
+                {"name": name, "method": claim.method}
+                | ({"key": claim.key} if claim.key else {})
+                | asdict(claim.total)
                 | ({"pieces": _pieces(claim)} if with_pieces else {})
                 for name, claim in self.claims.items()
             ],
@@ -135,7 +149,9 @@ def _worker(fields: Fields, claims: Mapping[str, Claim]) -> WorkerPieces:
 def _claim(fields: Fields) -> Claim:
     lines = fields.take("pieces", dict)
     done = {piece: _result(piece, line) for piece, line in lines.items() if line != ""}
-    claim = Claim(fields.take("method", str), list(lines), done)
+    claim = Claim(fields.take("method", str), list(lines), done, fields.take("key", dict, {}))
+    if not all(type(digest) is str for digest in claim.key.values()):
+        raise fields.damage("key", "must have a digest for each part")
     counts = [fields.count(name, 0) for name in ("cases", "by_reference", "close_calls")]
     if not lines or Result(*counts, digest=fields.hex("digest", 64)) != claim.total:
         raise fields.damage("pieces", "do not add up to the operation's counts and digest")

@@ -52,9 +52,13 @@ def _rounded(estimate: Callable[[_Doubles], _Doubles], exact: Any, x: Floats) ->
     y = estimate(x.astype(np.float64))
     inner, outer = ((y * factor).astype(np.float32) for factor in (1 - MARGIN, 1 + MARGIN))
     is_close = (inner.view(np.uint32) != outer.view(np.uint32)) & ~np.isnan(y)
-    for at in np.flatnonzero(is_close):
+    close = np.flatnonzero(is_close)
+    # Inside a formula, millions of inputs may lead to one close call. The first stands for all.
+    for at in close[np.unique(x[close], return_index=True)[1]]:
+        same = close[x[close] == x[at]]
+        is_close[same[1:]] = False
         if _is_beyond_midpoint(exact, float(x[at]), float(inner[at]), float(outer[at])):
-            inner[at] = outer[at]
+            inner[same] = outer[at]
     return inner, is_close
 
 
@@ -88,6 +92,48 @@ def _silu(x: Floats) -> _Rounded:
     return (x.astype(np.float64) * sigma).astype(np.float32), is_close
 
 
+def _log1p(x: Floats) -> _Rounded:
+    wide = x.astype(np.float64)
+    u = _narrowed(1 + wide)
+    log, is_close = _rounded(np.log, mpmath.log, u.astype(np.float32))
+    y = (log * _narrowed(wide / _narrowed(u - 1))).astype(np.float32)
+    return np.where((u == 1) | (wide == np.inf), x, y), is_close
+
+
+def _expm1(x: Floats) -> _Rounded:
+    wide, (e, is_close) = x.astype(np.float64), _rounded(np.exp, mpmath.exp, x)
+    log, is_log_close = _rounded(np.log, mpmath.log, e)
+    less = _narrowed(e.astype(np.float64) - 1)
+    y = np.where(np.abs(wide) < 1, less * _narrowed(wide / log), less).astype(np.float32)
+    return np.where(less == 0, x, y), is_close | is_log_close
+
+
+def _softplus(x: Floats) -> _Rounded:
+    e, is_close = _rounded(np.exp, mpmath.exp, x)
+    y, is_log_close = _log1p(e)
+    return np.where(x > 20, x, y), is_close | is_log_close
+
+
+def _gelu(x: Floats) -> _Rounded:
+    scaled = x.astype(np.float64) * float(np.float32(math.sqrt(0.5)))
+    erf, is_close = _rounded(_erf, mpmath.erf, scaled.astype(np.float32))
+    return _gated(x, erf), is_close
+
+
+def _tanh_gelu(x: Floats) -> _Rounded:
+    wide = x.astype(np.float64)
+    cubic = _narrowed(float(np.float32(0.044715)) * _narrowed(_narrowed(wide * wide) * wide))
+    scaled = float(np.float32(math.sqrt(2 / math.pi))) * _narrowed(wide + cubic)
+    tanh, is_close = _rounded(np.tanh, mpmath.tanh, scaled.astype(np.float32))
+    return _gated(x, tanh), is_close
+
+
+def _gated(x: Floats, step: Floats) -> Floats:
+    """x times a step that goes from −1 to 1, moved to go from 0 to 1."""
+    gate = _narrowed(_narrowed(1 + step.astype(np.float64)) / 2)
+    return (x.astype(np.float64) * gate).astype(np.float32)
+
+
 _FUNCTIONS: dict[str, Callable[[Floats], _Rounded]] = {
     "neg": partial(_by_bits, lambda bits: bits ^ np.uint32(0x80000000)),
     "abs": partial(_by_bits, lambda bits: bits & np.uint32(0x7FFFFFFF)),
@@ -99,5 +145,10 @@ _FUNCTIONS: dict[str, Callable[[Floats], _Rounded]] = {
     "erf": partial(_rounded, _erf, mpmath.erf),
     "sigmoid": _sigmoid,
     "silu": _silu,
+    "log1p": _log1p,
+    "expm1": _expm1,
+    "softplus": _softplus,
+    "gelu": _gelu,
+    "gelu_tanh": _tanh_gelu,
 }
 NAMES = tuple(_FUNCTIONS)

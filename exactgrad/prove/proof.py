@@ -9,8 +9,10 @@ import numpy as np
 
 from exactgrad.backends.arrays import Array, Bits, canonical_bits, to_host
 from exactgrad.backends.selection import current_backend, use_backend
+from exactgrad.errors import ExactGradError
 from exactgrad.goldens.chain import digest_of_group
 from exactgrad.goldens.golden import describe_bits
+from exactgrad.prove.keys import Key
 from exactgrad.tensors import Tensor, array_of, wrap
 
 QUICK = "quick"
@@ -33,6 +35,10 @@ class DisprovedError(Exception):
     def __init__(self, counterexample: Counterexample) -> None:
         super().__init__(counterexample)
         self.counterexample = counterexample
+
+
+class UndecidedError(ExactGradError):
+    """A piece that is neither proved nor disproved."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +68,11 @@ class Proof(ABC):
         return SLICES if exhaustive else (QUICK,)
 
     @abstractmethod
+    def key(self, backends: Sequence[str]) -> Key: ...
+
+    @abstractmethod
     def check(self, piece: str, backends: Sequence[str]) -> Result:
-        """Raises DisprovedError at the first difference."""
+        """Raises DisprovedError at the first difference; a solver may raise UndecidedError."""
 
 
 def check_elementwise(

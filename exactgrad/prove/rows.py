@@ -17,6 +17,7 @@ from exactgrad.backends.rows import as_tuple
 from exactgrad.backends.selection import current_backend, use_backend, use_order
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.threads import using_threads
+from exactgrad.prove.keys import ELEMENTARY, Key, kernels_key
 from exactgrad.prove.proof import QUICK, Proof, Result, require_same
 from exactgrad.prove.sums import EDGES, LAYOUTS, ROUNDS, mixed, pick
 from exactgrad.recipes.case import Samples
@@ -88,6 +89,10 @@ class Rows(Proof):
 
     def pieces(self, exhaustive: bool) -> Sequence[str]:
         return super().pieces(exhaustive)[:ROUNDS]
+
+    def key(self, backends: Sequence[str]) -> Key:
+        unused = [name for name in ELEMENTARY if name not in ("exp", "log")]
+        return kernels_key(f"{__name__}:Rows.check", backends, unused)
 
     def check(self, piece: str, backends: Sequence[str]) -> Result:
         samples, hasher = Samples(0, f"{self.name} {piece}"), sha256()

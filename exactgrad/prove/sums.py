@@ -18,6 +18,7 @@ from exactgrad.backends.arrays import Array, Bits, Indices, Shape, canonical_bit
 from exactgrad.backends.selection import current_backend, use_backend, use_order
 from exactgrad.backends.spans import Spans
 from exactgrad.backends.threads import using_threads
+from exactgrad.prove.keys import ELEMENTARY, Key, kernels_key
 from exactgrad.prove.proof import QUICK, Proof, Result, require_same
 from exactgrad.recipes.case import Samples
 from exactgrad.softfloat.tensor_cores import CHIPS, formats_of
@@ -59,6 +60,9 @@ class Sums(Proof):
 
     def pieces(self, exhaustive: bool) -> Sequence[str]:
         return super().pieces(exhaustive)[:ROUNDS]
+
+    def key(self, backends: Sequence[str]) -> Key:
+        return kernels_key(f"{__name__}:Sums.check", backends, ELEMENTARY)
 
     def check(self, piece: str, backends: Sequence[str]) -> Result:
         samples, hasher = Samples(0, f"{self.name} {piece}"), sha256()

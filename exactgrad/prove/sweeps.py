@@ -1,7 +1,7 @@
 """One-argument operations on all 2³² inputs or a sample, and their results' pinned digests."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -14,6 +14,7 @@ from exactgrad.goldens import bundled
 from exactgrad.goldens.chain import digest_of_group
 from exactgrad.io.documents import Fields, Format
 from exactgrad.io.files import write_atomically
+from exactgrad.prove.keys import Key, elementwise_key
 from exactgrad.prove.oracle import right_results
 from exactgrad.prove.proof import (
     QUICK,
@@ -24,6 +25,7 @@ from exactgrad.prove.proof import (
     Result,
     check_elementwise,
 )
+from exactgrad.tensors import Tensor
 
 _SWEEP = Format("sweep", version=1)
 
@@ -34,6 +36,7 @@ _SAMPLE_STRIDE = 4093
 _REFERENCE_STRIDE = 4099
 _QUICK_REFERENCE_STRIDE = 257
 _NEIGHBOURS = 8
+_VARIANTS = {"gelu_tanh": partial(ops.gelu, approximate="tanh")}
 
 
 class Sweep(Proof):
@@ -45,10 +48,14 @@ class Sweep(Proof):
     def __init__(self, name: str, is_pinned: bool = True) -> None:
         self.name = name
         self._is_pinned = is_pinned
+        self._operation: Callable[..., Tensor] = _VARIANTS.get(name) or getattr(ops, name)
+
+    def key(self, backends: Sequence[str]) -> Key:
+        return elementwise_key(self._operation, 1, backends)
 
     def check(self, piece: str, backends: Sequence[str]) -> Result:
         pinned = read_pins(self.name)[piece] if self._is_pinned and piece != QUICK else None
-        compare, hasher = partial(check_elementwise, self.name, getattr(ops, self.name)), sha256()
+        compare, hasher = partial(check_elementwise, self.name, self._operation), sha256()
         stride = _QUICK_REFERENCE_STRIDE if piece == QUICK else _REFERENCE_STRIDE
         cases = by_reference = close_calls = 0
         for inputs in _inputs(piece):

@@ -46,7 +46,7 @@ def test_the_quick_pass_holds_and_its_results_are_those_of_every_machine(folder)
     report = json.loads(result.stdout)
     assert (result.exit_code, report["status"]) == (0, "proved")
     assert [claim["name"] for claim in report["operations"]] == list(runner.NAMES)
-    assert report["digest"] == "f3085b69d88041f037956440ebc79c99ae1d6daa1bbed6aade191d0792562d50"
+    assert report["digest"] == "7686c6246d9adb6f536d75a392ecb0fa2cee54297ef56dc09ff5a81d3963e1be"
     shown = exactgrad("prove", "--show", "certificate-quick.json", "--json")
     assert json.loads(shown.stdout) == report
 
@@ -175,7 +175,7 @@ def test_a_finished_sweep_or_a_newer_certificate_is_not_replaced(folder):
         (sweep, [], "would not repeat"),
         (sweep, ["--slices=01"], "would not repeat"),
         (sweep.replace('"processor": "', '"processor": "other '), ["--slices=00"], "not repeat"),
-        (sweep.replace('"format_version": 1', '"format_version": 2'), [], "newer exactgrad"),
+        (sweep.replace('"format_version": 2', '"format_version": 3'), [], "newer exactgrad"),
     ]:
         (folder / "c.json").write_text(text)
         assert_refused(prove("neg", *args), cause)

@@ -35,3 +35,9 @@ def test_a_fault_that_the_self_test_misses_is_a_counterexample(processes):
     result = processes.run(*PROOF, "--workers=1", PLANT="one_wrong_negation")
     assert (result.returncode, result.stderr) == (1, "")
     assert "COUNTEREXAMPLE on worker local-1, neg of 01234567" in result.stdout
+
+
+def test_the_solver_works_on_workers(processes, mixed):
+    report = processes.report("prove", "compare", "--solver", f"--scheduler={mixed}")
+    assert (report["status"], report["current"]) == ("proved", True)
+    assert sum(worker["jobs"] for worker in report["cluster"]["workers"]) == 6

@@ -10,7 +10,8 @@ from exactgrad import softfloat as sf
 from exactgrad.prove import arithmetic, oracle, runner, sweeps
 from exactgrad.prove.certificate import read_certificate
 from exactgrad.prove.proof import QUICK, SLICES
-from exactgrad.prove.sums import LAYOUTS
+from exactgrad.prove.solver import scope
+from exactgrad.prove.sums import LAYOUTS, ON_REQUEST
 from support.floats import assert_same_bits, moderate
 
 CERTIFICATES = sorted((Path(__file__).parents[2] / "docs" / "certificates").glob("*.json"))
@@ -63,11 +64,24 @@ def test_a_layout_keeps_the_values(layout):
     assert_same_bits(LAYOUTS[layout](x), x)
 
 
-def test_the_stored_certificates_cover_everything_and_agree_with_the_pins():
-    certificates = list(map(read_certificate, CERTIFICATES))
-    assert {certificate.status for certificate in certificates} == {"proved"}
+@pytest.mark.parametrize("fast_backend", ["native"], indirect=True)
+@pytest.mark.parametrize("path", CERTIFICATES, ids=lambda path: path.name)
+def test_a_committed_certificate_is_current(fast_backend, path):
+    certificate = read_certificate(path)
+    assert (certificate.status, runner.stale_parts(certificate)) == ("proved", {}), (
+        "run `make certificates`"
+    )
+
+
+def test_the_committed_certificates_cover_everything_and_agree_with_the_pins():
+    (solved,) = (it for it in map(read_certificate, CERTIFICATES) if it.is_by_solver)
+    pieces = {name: list(claim.done) for name, claim in solved.claims.items()}
+    assert pieces == {name: scope.piece_names(name) for name in scope.FUNCTIONS}
+    certificates = [it for it in map(read_certificate, CERTIFICATES) if not it.is_by_solver]
+    assert all(it.backends == ["numpy", "native"] for it in certificates)
     claims = {name: claim for one in certificates for name, claim in one.claims.items()}
-    assert set(claims) == set(runner.NAMES)
+    assert set(claims) == {*runner.NAMES, *ON_REQUEST}
+    assert all(QUICK not in claim.pieces for claim in claims.values())
     for name in oracle.NAMES:
         assert claims[name].total.cases == 2**32
         digests = {piece: result.digest for piece, result in claims[name].done.items()}

@@ -148,7 +148,10 @@ def _access(stride: int) -> Access:
 
 @lru_cache(maxsize=PLANS_KEPT)
 def _kernel(program: Program, accesses: tuple[Access, ...], has_spans: bool) -> int:
-    f = Kernel()
+    return address_of(write_map(Kernel(), program, accesses, has_spans))
+
+
+def write_map(f: Kernel, program: Program, accesses: Sequence[Access], has_spans: bool) -> Kernel:
     rows, columns, height, width, across = f.words(5)
     strides = [
         stride if access == "strided" else None
@@ -169,7 +172,7 @@ def _kernel(program: Program, accesses: tuple[Access, ...], has_spans: bool) -> 
         lines = [Line(*line) for line in zip(row, accesses, strides, strict=False)]
         map_row(program, lines, first, stop, partial(_list_doubts, lines[0], data[0], data[-1]))
         odometer.advance()
-    return address_of(f)
+    return f
 
 
 class Line:

@@ -3,12 +3,15 @@
 import os
 import platform
 import sys
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import cache
 from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
 from exactgrad.errors import BackendError
+from exactgrad.scopes import setting
 
 
 class Target(NamedTuple):
@@ -29,6 +32,8 @@ _X86 = (
     Target("sse", "x86-64", 4, 4, 2),
 )
 _ARM = (Target("neon", "generic", 4, 5, 4),)
+LEVELS = (*_X86, *_ARM)
+_written_for: ContextVar[Target | None] = ContextVar("level", default=None)
 # Asked now: a fork during a later call would leave llvmlite locked in the child.
 _HOST_CPU: str = llvm.get_host_cpu_name()
 
@@ -46,8 +51,17 @@ def supported_targets() -> tuple[Target, ...]:
     return tuple(level for level in _X86 if all(features.get(name) for name in level.needs))
 
 
-@cache
+def writing_for(level: Target) -> AbstractContextManager[None]:
+    """For IR that is only read: this processor need not be able to run it."""
+    return setting(_written_for, level)
+
+
 def target() -> Target:
+    return _written_for.get() or _chosen_target()
+
+
+@cache
+def _chosen_target() -> Target:
     """EXACTGRAD_VECTOR as it is at first use; else the best."""
     levels = {level.name: level for level in supported_targets()}
     asked = os.environ.get("EXACTGRAD_VECTOR", "").strip().lower() or next(iter(levels))
