@@ -135,8 +135,8 @@ def plan_passing(traits: Traits, args: Args, kwargs: Kwargs, result: Any) -> Pla
     def run(args: Args, kwargs: Kwargs, values: list[Any]) -> Any:
         return None if fault() else call(*args, **kwargs)
 
-    is_large = any(x.numel() >= GRAIN for x in tensors_in([args, result]))
-    return Plan(partial(without_team, run) if is_large else run, False)
+    is_small = all(x.numel() < GRAIN for x in tensors_in([args, result]))
+    return Plan(run if is_small and fault is fpstate.fault else partial(without_team, run), False)
 
 
 def plan_replacement(traits: Traits, args: Args, kwargs: Kwargs, result: Any) -> Plan | None:
