@@ -47,6 +47,7 @@ class Plan(NamedTuple):
 
 
 _MAX_PLANS, _MAX_HELD = 1 << 13, 64 << 20
+_LARGEST_RESULT = 2 << 20  # bytes; the backend's own buffers serve a larger one better
 _CALLS_BEFORE_PLANNING = 2  # recording costs as much as some dozens of calls
 
 _PLAIN = frozenset({int, bool, str, type(None), torch.dtype, torch.memory_format, torch.layout})
@@ -225,7 +226,7 @@ def _listed(results: Any) -> list[Any]:
 
 
 def _maker(like: Tensor) -> Callable[[], Tensor]:
-    if not like.numel():
+    if not 0 < like.nbytes <= _LARGEST_RESULT:
         raise NotImplementedError
     return partial(_empty_strided_cpu, tuple(like.shape), like.stride(), torch.float32)
 
