@@ -30,6 +30,7 @@ from exactgrad.torch.schemas import (
     Args,
     Kwargs,
     by_name,
+    by_position,
     functional_form,
     map_tensors,
     tensors_in,
@@ -274,7 +275,7 @@ def _with_copies(operator: Operator, args: Args, kwargs: Kwargs) -> tuple[Args, 
     named = by_name(operator, args, kwargs)
     for name in written_names(operator):
         named[name] = map_tensors(torch.clone, named[name])
-    return list(named.values())[: len(args)], {name: named[name] for name in kwargs}
+    return by_position(named, args, kwargs)
 
 
 def _refusal(operator: Operator, reason: str) -> NotCoveredError:

@@ -155,7 +155,8 @@ def plan_replacement(traits: Traits, args: Args, kwargs: Kwargs, result: Any) ->
     floats = {dtype for dtype in dtypes if dtype.is_floating_point or dtype.is_complex}
     if floats != {torch.float32} or by_name(operator, args, kwargs).get("dtype"):
         return None
-    if dtypes == floats:
+    made = () if operator not in KERNELS else tensors_in([result])  # in place, it makes none
+    if dtypes == floats and all(0 < x.nbytes <= _LARGEST_RESULT for x in made):
         with suppress(Exception):  # the long way has worked, so this is only a blank that was read
             return _recorded(traits, be, args, kwargs, result)
     if kernel.style == "arrays" and operator in KERNELS and not kernel.updates:
@@ -226,8 +227,6 @@ def _listed(results: Any) -> list[Any]:
 
 
 def _maker(like: Tensor) -> Callable[[], Tensor]:
-    if not 0 < like.nbytes <= _LARGEST_RESULT:
-        raise NotImplementedError
     return partial(_empty_strided_cpu, tuple(like.shape), like.stride(), torch.float32)
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map
 
 from exactgrad.backends import fpstate
 from exactgrad.backends.backend import Backend
@@ -49,6 +49,7 @@ from exactgrad.torch.schemas import (
     by_name,
     by_position,
     functional_form,
+    map_tensors,
     name_of,
     tensors_in,
     without_options,
@@ -178,9 +179,7 @@ def _on_tensors(operator: Operator, args: Args, kwargs: Kwargs, inside: _Inside)
     named = _with_type_asked(named)
     dtype = result_type(kernel, named)
     computed_in = COMPUTED_IN[dtype]
-    wide = tree_map_only(
-        torch.Tensor, lambda x: converted(x, computed_in) if is_float(x.dtype) else x, named
-    )
+    wide = map_tensors(lambda x: converted(x, computed_in) if is_float(x.dtype) else x, named)
     if named.get("dtype"):
         wide["dtype"] = computed_in
     wide_args, wide_kwargs = by_position(wide, args, kwargs)
@@ -219,7 +218,7 @@ def _result_types(
     if key not in _mixed_types:
         copies = dict(named)
         for name in written_names(operator):
-            copies[name] = tree_map_only(torch.Tensor, torch.clone, named[name])
+            copies[name] = map_tensors(torch.clone, named[name])
         args, kwargs = by_position(copies, args, kwargs)
         with torch.random.fork_rng(devices=[]):
             results = tree_leaves(operator(*args, **kwargs))
