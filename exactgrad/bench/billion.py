@@ -84,6 +84,4 @@ def _spot_check(backend: str, threads: int) -> tuple[int, float]:
             work()
     if checker.report.mismatches:
         raise BackendError("\n".join(checker.report.lines()))
-    # A fused kernel is compared with its steps, and not by the reference.
-    checked = (x for name, x in checker.report.coverage.items() if name != "rows")
-    return sum(x.elements_checked for x in checked), perf_counter() - start
+    return checker.report.total.elements_checked, perf_counter() - start

@@ -79,7 +79,8 @@ class SpotReport:
 
     @property
     def total(self) -> Coverage:
-        return sum(self.coverage.values(), Coverage())
+        """Of the reference's checks. A fused kernel is only compared with its own steps."""
+        return sum((x for name, x in self.coverage.items() if name != "rows"), Coverage())
 
     def cover(self, primitive: str, coverage: Coverage) -> None:
         self.coverage[primitive] = self.coverage.get(primitive, Coverage()) + coverage

@@ -196,6 +196,7 @@ def test_backends_are_checked_alike(fast_backend):
     with use_backend("reference"):
         expected = coverage()
     found = coverage()
+    assert found.total == expected.total
     if fast_backend == "native":  # whose fused kernels are compared with their steps besides
         rows = found.coverage.pop("rows")
         assert rows.elements_checked == rows.elements > 0
